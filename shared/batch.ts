@@ -1,0 +1,36 @@
+/** Byte strings laid end to end: item `i` is `bytes[ends[i - 1] ?? 0, ends[i])`. */
+export interface Packed {
+  bytes: Buffer;
+  ends: ArrayLike<number>;
+}
+
+/**
+ * How a source spells records, in UTF-8, each ending in one `\n`.
+ * - `json`: one object a record, with no other line break. Numbers keep every digit.
+ * - `csv`: the row that the CSV format would write by default from the same record's JSON: commas, `"` only around
+ *   a value that is empty text, is exactly `\.` or holds a comma, quote, CR or LF, and nothing for null.
+ */
+export type Shape = 'json' | 'csv';
+
+/** Some records, about a megabyte of them. The receiver owns the buffers: the source never writes to them again. */
+export interface Batch {
+  records: Packed;
+  /**
+   * One readable text per record that tells it from the others, such as its primary key. After a NUL byte may
+   * follow where the record lives (its index): a record that only moved is the same record.
+   */
+  keys: Packed;
+}
+
+export function itemAt({ bytes, ends }: Packed, index: number): Buffer {
+  return bytes.subarray(ends[index - 1] ?? 0, ends[index]);
+}
+
+export function pack(items: Buffer[]): Packed {
+  let end = 0;
+  return { bytes: Buffer.concat(items), ends: Uint32Array.from(items, (item) => (end += item.length)) };
+}
+
+export function describeKey(keys: Packed, index: number): string {
+  return itemAt(keys, index).toString().replace('\0', ' in ');
+}

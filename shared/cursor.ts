@@ -1,0 +1,70 @@
+import Big from 'big.js';
+import { DateTime } from 'luxon';
+import { FerryError } from './errors.ts';
+
+/**
+ * Cursor values are text, so that no digit is lost.
+ * - `timestamp`: an instant, `2026-01-01T00:00:00.123456789Z`, with 0 to 9 fraction digits.
+ * - `local`: a wall-clock time or a date with no zone, spelled the same without the `Z`.
+ * - `number`: a plain decimal.
+ */
+export type CursorKind = 'timestamp' | 'local' | 'number';
+
+/** `(from, to]`. A missing bound is open. */
+export interface Range {
+  from?: string | undefined;
+  to?: string | undefined;
+}
+
+const NANOS_PER_SECOND = 1_000_000_000n;
+
+/** Nanoseconds since 1970; a `local` value is read as if it were UTC. */
+export function toNanos(value: string): bigint {
+  const [seconds, fraction = ''] = value.replace('Z', '').split('.');
+  return BigInt(Date.parse(`${seconds}Z`)) * 1_000_000n + BigInt(fraction.padEnd(9, '0'));
+}
+
+export function fromNanos(nanos: bigint, kind: 'timestamp' | 'local'): string {
+  const fraction = ((nanos % NANOS_PER_SECOND) + NANOS_PER_SECOND) % NANOS_PER_SECOND;
+  const seconds = new Date(Number((nanos - fraction) / 1_000_000n)).toISOString().slice(0, -5);
+  const digits = `.${fraction.toString().padStart(9, '0')}`.replace(/\.?0*$/, '');
+  return `${seconds}${digits}${kind === 'timestamp' ? 'Z' : ''}`;
+}
+
+export function compareCursors(kind: CursorKind, a: string, b: string): number {
+  return kind === 'number' ? new Big(a).cmp(b) : Math.sign(Number(toNanos(a) - toNanos(b)));
+}
+
+export function toDateTime(value: string, zone: string): DateTime {
+  return DateTime.fromISO(value, { zone });
+}
+
+/** Reads a value that a person typed. A time with no zone is in `zone`. */
+export function parseCursor(kind: CursorKind, text: string, zone: string): string {
+  const typed = text.trim();
+  if (kind === 'number') {
+    if (/^[-+]?\d+(\.\d+)?$/.test(typed)) return new Big(typed.replace('+', '')).toFixed();
+    throw new FerryError('usage', `"${text}" is not a number, and this job's cursor is one.`, {
+      next: 'Give a value such as 1000.',
+    });
+  }
+  const fraction = /:\d\d[.,](\d{1,9})(?!\d)/.exec(typed)?.[1] ?? '';
+  const iso = typed
+    .toUpperCase()
+    .replace(/^(\d{4})[-/.](\d\d?)[-/.](\d\d?)/, (_, y, m, d) => `${y}-${m.padStart(2, '0')}-${d.padStart(2, '0')}`)
+    .replace(/\s*(UTC|GMT)$/, 'Z')
+    .replace(/\s+(?=[-+Z])/, '')
+    .replace(/\s+/, 'T');
+  const time = /^\d{4}-?\d\d-?\d\d(T|$)/.test(iso) ? DateTime.fromISO(iso, { zone }) : undefined;
+  if (!time?.isValid) {
+    throw new FerryError('usage', `"${text}" is not a time that can be read in only one way.`, {
+      next: 'Write the year first, such as 2026-01-31, 2026-01-31 08:00 or 2026-01-31T08:00:00Z.',
+    });
+  }
+  const millis = time.startOf('second').toMillis() + (kind === 'local' ? time.offset * 60_000 : 0);
+  return fromNanos(BigInt(millis) * 1_000_000n + BigInt(fraction.padEnd(9, '0')), kind);
+}
+
+export function describeRange({ from, to }: Range): string {
+  return from === undefined && to === undefined ? 'everything' : `(${from ?? 'start'}, ${to ?? 'end'}]`;
+}

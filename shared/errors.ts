@@ -1,0 +1,48 @@
+import { redact } from './redact.ts';
+
+/**
+ * Errors are classed by what to do about them.
+ * - `usage`: the call or the job file is wrong (exit code 2).
+ * - `transient`: trying again at once may work (a reset, a stall, a cancelled query).
+ * - `unavailable`: the server is down or refuses the sign-in; wait before trying again.
+ * - `refused`: the server or the data said a definite no; it takes a person or a change.
+ */
+export type ErrorKind = 'usage' | 'transient' | 'unavailable' | 'refused';
+
+export class FerryError extends Error {
+  readonly kind: ErrorKind;
+  /** What the user should do next, as a sentence. */
+  readonly next: string | undefined;
+
+  constructor(kind: ErrorKind, message: string, options: { next?: string; cause?: unknown } = {}) {
+    super(message, { cause: options.cause });
+    this.name = 'FerryError';
+    this.kind = kind;
+    this.next = options.next;
+  }
+}
+
+/** An error as it may be shown or stored: plain text with no secret in it. */
+export interface Failure {
+  message: string;
+  next?: string | undefined;
+}
+
+export function kindOf(error: unknown): ErrorKind {
+  return error instanceof FerryError ? error.kind : 'transient';
+}
+
+export function messageOf(error: unknown): string {
+  // A host with several addresses fails with an AggregateError that has no message of its own.
+  if (error instanceof AggregateError && !error.message) return error.errors.map(messageOf).join('; ');
+  return error instanceof Error ? error.message : String(error);
+}
+
+export function codeOf(error: unknown): string | number | undefined {
+  return (error as { code?: string | number } | undefined)?.code;
+}
+
+export function toFailure(error: unknown): Failure {
+  const next = error instanceof FerryError ? error.next : undefined;
+  return { message: redact(messageOf(error)), next: next && redact(next) };
+}

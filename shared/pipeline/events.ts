@@ -1,0 +1,20 @@
+import type { Failure } from '../errors.ts';
+import type { Counts, WindowInfo } from '../formats/output.ts';
+
+interface InSlice {
+  window: number;
+  slice: string;
+}
+
+/** What the pipeline tells its host, for logs, metrics and progress. No event holds a secret. */
+export type PipelineEvent =
+  | { type: 'planned'; window: WindowInfo; slices: number; records: number }
+  | ({ type: 'reading'; records: number } & InSlice)
+  | ({ type: 'staged'; counts: Counts; files: number; bytes: number } & InSlice)
+  | ({ type: 'split'; slices: number } & InSlice)
+  | ({ type: 'delivered'; file: string; records: number; bytes: number } & InSlice)
+  | ({ type: 'unconfirmed'; file: string } & InSlice)
+  | { type: 'closed'; window: WindowInfo; records: number; files: number }
+  | ({ type: 'failed'; step: 'plan' | 'slice' | 'upload'; failure: Failure; parked?: boolean } & Partial<InSlice>);
+
+export type Report = (event: PipelineEvent) => void;

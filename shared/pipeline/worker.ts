@@ -1,0 +1,15 @@
+/** The process or invocation that runs a task. Tests replace its clock and its chance. */
+export interface Worker {
+  /** Names this worker in leases. */
+  id: string;
+  /** When the host will end this worker, in epoch milliseconds. Its leases end then too. */
+  deadline?: number | undefined;
+  /** Asks the worker to stop soon and leave the rest to the next one. */
+  signal: AbortSignal;
+  now(): number;
+  /** Ends early, with no error, when `signal` aborts. */
+  sleep(ms: number): Promise<void>;
+  random(): number;
+  /** Whether another worker is known to be dead, so that its lease need not be waited for. */
+  isGone(id: string): boolean;
+}
