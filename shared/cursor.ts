@@ -10,7 +10,7 @@ import { FerryError } from './errors.ts';
  */
 export type CursorKind = 'timestamp' | 'local' | 'number';
 
-/** `(from, to]`. A missing bound is open. */
+/** `(from, to]`. A missing bound is open. A bound may be finer than the source's values, which then round it down. */
 export interface Range {
   from?: string | undefined;
   to?: string | undefined;
@@ -33,6 +33,20 @@ export function fromNanos(nanos: bigint, kind: 'timestamp' | 'local'): string {
 
 export function compareCursors(kind: CursorKind, a: string, b: string): number {
   return kind === 'number' ? new Big(a).cmp(b) : Math.sign(Number(toNanos(a) - toNanos(b)));
+}
+
+/** The `from` of a range that begins with `value` itself. */
+export function justBefore(kind: CursorKind, value: string): string {
+  return kind === 'number' ? new Big(value).minus('1e-9').toFixed() : fromNanos(toNanos(value) - 1n, kind);
+}
+
+export function covers(kind: CursorKind, outer: Range, inner: Range): boolean {
+  const within = (a: string | undefined, b: string | undefined): boolean =>
+    a !== undefined && b !== undefined && compareCursors(kind, a, b) <= 0;
+  return (
+    (outer.from === undefined || within(outer.from, inner.from)) &&
+    (outer.to === undefined || within(inner.to, outer.to))
+  );
 }
 
 export function toDateTime(value: string, zone: string): DateTime {

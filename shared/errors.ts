@@ -26,6 +26,7 @@ export class FerryError extends Error {
 export interface Failure {
   message: string;
   next?: string | undefined;
+  kind?: ErrorKind | undefined;
 }
 
 export function kindOf(error: unknown): ErrorKind {
@@ -44,5 +45,5 @@ export function codeOf(error: unknown): string | number | undefined {
 
 export function toFailure(error: unknown): Failure {
   const next = error instanceof FerryError ? error.next : undefined;
-  return { message: redact(messageOf(error)), next: next && redact(next) };
+  return { message: redact(messageOf(error)), next: next && redact(next), kind: kindOf(error) };
 }

@@ -5,8 +5,10 @@ export interface PlanTask {
   job: string;
   /** Which window to open: the `next` one, the next only if the job is `behind`, `none`, or a manual one. */
   open: 'next' | 'behind' | 'none' | ManualWindow;
-  /** Which unfinished work to send again: what is `overdue`, or `all` of it, at once. */
-  redrive: 'overdue' | 'all';
+  /** Which unfinished work to send again: what is `overdue`, `all` of it, or all of it `now`, with no retry delay. */
+  redrive: 'overdue' | 'all' | 'now';
+  /** Tasks that share an id open one window between them, so that a doubled event exports nothing twice. */
+  id?: string | undefined;
 }
 
 /** Bounds as a person typed them. */
@@ -24,14 +26,19 @@ export interface SliceRef {
   slice: string;
 }
 
-export interface SliceTask extends SliceRef {
+interface SliceWork extends SliceRef {
+  /** Does not wait out the delay that an earlier failure set. */
+  now?: boolean | undefined;
+}
+
+export interface SliceTask extends SliceWork {
   type: 'slice';
 }
 
-export interface UploadTask extends SliceRef {
+export interface UploadTask extends SliceWork {
   type: 'upload';
-  /** Does not wait out the delay that an earlier failure set. */
-  now?: boolean | undefined;
+  /** How often this task has found every connection taken. */
+  waits?: number | undefined;
 }
 
 export type Task = PlanTask | SliceTask | UploadTask;

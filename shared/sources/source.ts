@@ -92,9 +92,9 @@ export interface Source {
    * Cuts a scope into pieces of about `records` each, exactly that where it is cheap, in cursor order. They cover it
    * with no gap or overlap, whatever is written later; pieces with a `part` share their range with their siblings.
    * A scope of at most `records` gives one piece, and an empty one none. With `limit` the pieces may stop at a cursor
-   * value short of the scope's end, once there are about that many.
+   * value short of the scope's end, once there are about that many. With `ordered`, only a single value may have parts.
    */
-  cut(scope: Scope, size: { records: number; limit?: number | undefined }): Promise<Piece[]>;
+  cut(scope: Scope, size: { records: number; limit?: number | undefined; ordered?: boolean }): Promise<Piece[]>;
   /** Every record of the scope once, or an error: never a short read. Leaving early frees what the server holds. */
   read(scope: Scope, options: ReadOptions): AsyncIterable<Batch>;
   /** One tally a scope, cheaply: there may be hundreds, in cursor order, none with a `part`. */

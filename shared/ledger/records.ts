@@ -1,0 +1,182 @@
+import type { CursorKind, Range } from '../cursor.ts';
+import type { Failure } from '../errors.ts';
+import type { Counts, WindowInfo } from '../formats/output.ts';
+import type { Json, JsonObject } from '../json.ts';
+import type { Field, Horizon, Piece, Tally } from '../sources/source.ts';
+
+// What the ledger stores. Times that are numbers are epoch milliseconds.
+
+/** One a job: the position, and all that a tick needs to find the work that is open. */
+export interface Head {
+  /** What the position refers to. */
+  identity?: Record<string, string> | undefined;
+  cursorKind?: CursorKind | undefined;
+  position?: string | undefined;
+  memo?: Json | undefined;
+  nextWindow: number;
+  lastTime?: string | undefined;
+  /** The ids of the latest requests, with the windows that they opened. */
+  requests: [id: string, window: number][];
+  /** Another window is due as soon as there is room for it. */
+  behind?: boolean | undefined;
+  paused?: boolean | undefined;
+  open: OpenWindow[];
+  spans: Span[];
+  /** Ranges with late records that cannot be picked out, since the source has no key. */
+  strays: (Range & { records: number })[];
+  outage?: Outage | undefined;
+  lastPlan?: PlanNotes | undefined;
+  /** Delivered windows whose backups, and whose records, are still kept: oldest first. */
+  backups: ClosedRun[];
+  history: ClosedRun[];
+  sweptAt?: number | undefined;
+}
+
+export interface OpenWindow {
+  number: number;
+  kind: WindowInfo['kind'];
+  from?: string | undefined;
+  /** An `unconfirmed` window is finished but for files that wait for a person. */
+  state: 'reading' | 'staged' | 'unconfirmed';
+  openedAt: number;
+  /** When to send its tasks again. */
+  dueAt: number;
+  bytes: number;
+  /** The first state of the window's record, so that one write both plans a window and moves the position. */
+  plan?: WindowRecord | undefined;
+}
+
+/** A delivered range that is still rechecked for late records. */
+export interface Span extends Range {
+  id: string;
+  indices?: string[] | undefined;
+  /** Blobs with the keys of every record exported from the range. */
+  keys: string[];
+  records: number;
+  /** Absent when it is not known, so that the next recheck compares keys. */
+  tally?: Tally | undefined;
+  since: number;
+  until: number;
+  /** The window that is looking for its late records. */
+  repair?: number | undefined;
+}
+
+export interface Outage {
+  since: number;
+  failures: number;
+  retryAt: number;
+  failure: Failure;
+}
+
+export interface PlanNotes {
+  at: number;
+  failure?: Failure | undefined;
+  heldBy?: Horizon['heldBy'];
+  /** Records past the position. */
+  waiting?: number | undefined;
+  /** Records with no cursor value, unless the job ignores them. */
+  missing?: number | undefined;
+}
+
+/** Windows `first` to `last`, all closed between `since` and `closedAt`. */
+export interface ClosedRun {
+  first: number;
+  last: number;
+  since: number;
+  closedAt: number;
+}
+
+export interface WindowRecord {
+  info: WindowInfo;
+  ordered: boolean;
+  fields: Field[];
+  parameters?: JsonObject | undefined;
+  indices?: string[] | undefined;
+  /** In cursor order. A last one called `end` holds the empty file, the manifest and the done marker. */
+  slices: Slice[];
+  /** How many file numbers are given out. */
+  numbered: number;
+  closedAt?: number | undefined;
+}
+
+export interface Slice extends Piece {
+  id: string;
+  state: 'waiting' | 'reading' | 'staged' | 'delivered';
+  /** Its keys include the cursor, and its range becomes a span. */
+  tracked?: boolean | undefined;
+  /** In a late window: the span to repair. */
+  span?: Pick<Span, 'id' | 'keys' | 'indices'> | undefined;
+  /** In a resend: the files to copy. No `paths` means all of that slice's. */
+  copyOf?: { window: number; slice: string; paths?: string[] | undefined } | undefined;
+  sentAt?: number | undefined;
+  retry?: Retry | undefined;
+  result?: SliceResult | undefined;
+  firstSeq?: number | undefined;
+  unconfirmed?: number | undefined;
+}
+
+export interface Retry {
+  failures: number;
+  notBefore: number;
+  failure: Failure;
+}
+
+export interface SliceResult {
+  counts: Counts;
+  files: number;
+  bytes: number;
+  keys?: string | undefined;
+  tally?: Tally | undefined;
+  strays?: number | undefined;
+}
+
+/** Written once, by the attempt that wins its slice: either its files or the pieces that replace it. */
+export type Commit = { attempt: string } & (
+  | { result: SliceResult; files: StagedFile[]; quarantine: string[] }
+  | { pieces: Piece[] }
+);
+
+export interface StagedFile {
+  role: 'data' | 'checksum' | 'manifest' | 'marker';
+  /** A few bytes stand in `text`, in place of a blob. */
+  blob?: string | undefined;
+  text?: string | undefined;
+  records: number;
+  bytes: number;
+  sha256: string;
+  /** In the algorithm of `files.checksum`. */
+  checksum?: { algorithm: string; digest: string } | undefined;
+  /** Set where the name does not wait for a number. */
+  path?: string | undefined;
+}
+
+/** One a slice: the names, intents and receipts of its files. */
+export interface Delivery {
+  files: DeliveryFile[];
+  /** The only attempt that may write to this record. */
+  attempt?: string | undefined;
+  lease?: Lease | undefined;
+  /** Attempts that may have left temporary files on the partner's server. */
+  litter: string[];
+  retry?: Retry | undefined;
+  parked?: boolean | undefined;
+}
+
+export interface DeliveryFile extends StagedFile {
+  path: string;
+  /** `claimed`: a direct write to the final name has begun. */
+  state: 'pending' | 'claimed' | 'intent' | 'delivered' | 'unconfirmed';
+  /** With an intent: the whole file that is to be published. */
+  temporary?: string | undefined;
+  at?: number | undefined;
+  /** How a person settled it. */
+  settled?: 'confirmed' | 'resent' | undefined;
+}
+
+export interface Lease {
+  owner: string;
+  until: number;
+}
+
+/** One an account: who holds how many of its connections. */
+export type Holders = Record<string, Lease & { count: number }>;

@@ -1,0 +1,144 @@
+import { posix } from 'node:path';
+import { DateTime } from 'luxon';
+import { toDateTime } from '../cursor.ts';
+import { FerryError, toFailure } from '../errors.ts';
+import type { WindowInfo } from '../formats/output.ts';
+import { extensionOf } from '../formats/settings.ts';
+import type { Job } from '../job/schema.ts';
+import { formatValue, type Placeholder, placeholdersOf, renderTemplate, type TemplateValue } from '../template.ts';
+
+type NameSettings = Pick<Job['files'], 'name' | 'folder' | 'manifest' | 'doneMarker'>;
+
+const WINDOW_NAMES = ['job', 'time', 'from', 'to', 'window', 'kind', 'ext'];
+const MAX_NAME_BYTES = 255;
+const UNIQUE_WINDOW = 'Add {window}, or {time} down to the second, such as {time:yyyyMMddHHmmss}.';
+
+/** Whether times that differ in any one unit, or only in the half of the day, are spelled differently. */
+function tellsSecondsApart(formats: (string | undefined)[]): boolean {
+  const spell = (time: DateTime): string => formats.map((format) => formatValue(time, format)).join();
+  const base = DateTime.utc(2026, 1, 1, 1);
+  // Steps that keep the weekday, or the day of the month, catch patterns that lean on those.
+  const steps = [
+    { second: 1 },
+    { minute: 1 },
+    { hour: 1 },
+    { hour: 12 },
+    { day: 1 },
+    { day: 7 },
+    { month: 9 },
+    { year: 11 },
+  ];
+  return steps.every((step) => spell(base.plus(step)) !== spell(base));
+}
+
+function mistakeIn(key: keyof NameSettings, template: string, folder: string): string | undefined {
+  const known = key === 'name' ? [...WINDOW_NAMES, 'seq'] : WINDOW_NAMES;
+  const placeholders = placeholdersOf(template);
+  for (const { name, format } of placeholders) {
+    if (!known.includes(name) && !name.startsWith('values.')) {
+      return `{${name}} is not known. Use ${known.map((one) => `{${one}}`).join(', ')} or {values.NAME}.`;
+    }
+    if (format === undefined) continue;
+    if (name === 'time' || name === 'from' || name === 'to') {
+      if (/Y|DD/.test(format.replace(/'[^']*'/g, '')))
+        return `In {${name}:${format}}, write yyyy for the year and dd for the day.`;
+    } else if (!/^\d\d?$/.test(format)) return `{${name}:${format}} takes a width to pad to, such as {${name}:6}.`;
+  }
+  const literal = renderTemplate(template, () => 'x');
+  if (key === 'folder') return pathMistake(literal.replace(/\/$/, ''));
+  if (literal.includes('/')) return 'A name cannot hold "/". Put folders in files.folder.';
+  if (key === 'name' && !placeholders.some(({ name }) => name === 'seq')) {
+    return 'This gives every file of a window the same name. Add {seq}, such as {seq:6}.';
+  }
+  const all = [...placeholders, ...placeholdersOf(folder)];
+  const times = all.filter(({ name }) => name === 'time').map(({ format }) => format);
+  if (!all.some(({ name }) => name === 'window') && !tellsSecondsApart(times)) {
+    return `This can give two windows the same name. ${UNIQUE_WINDOW}`;
+  }
+  if (/\{(window|seq)\}\d*\{(window|seq)\}/.test(template))
+    return 'Two numbers run together. Give one a width, such as {seq:6}.';
+  return pathMistake(literal);
+}
+
+/** Paths start at `files`. */
+export function checkNames(files: NameSettings): { path: string[]; message: string }[] {
+  return (['folder', 'name', 'manifest', 'doneMarker'] as const).flatMap((key) => {
+    const template = files[key];
+    let message: string | undefined;
+    try {
+      message = template && mistakeIn(key, template, files.folder ?? '');
+    } catch (error) {
+      const failure = toFailure(error);
+      message = `${failure.message} ${failure.next}`;
+    }
+    if (key === 'doneMarker' && template && template === files.manifest) message = 'The manifest has this name too.';
+    return message ? [{ path: [key], message }] : [];
+  });
+}
+
+function pathMistake(path: string): string | undefined {
+  if (/[\\\p{Cc}]/u.test(path)) return `${JSON.stringify(path)} holds a backslash or a control character.`;
+  for (const part of path.split('/')) {
+    if (['', '.', '..'].includes(part)) return `"${path}" must be a plain path inside the destination's folder.`;
+    if (Buffer.byteLength(part) > MAX_NAME_BYTES) return `"${part}" is longer than ${MAX_NAME_BYTES} bytes.`;
+  }
+  return undefined;
+}
+
+function refuseName(message: string): never {
+  throw new FerryError('refused', `A file cannot be named: ${message}`, {
+    next: 'Change the name template, or the hook that gives the value.',
+  });
+}
+
+function lookUp(job: Job, window: WindowInfo, seq: number, name: string): TemplateValue | undefined {
+  if (name === 'time' || name === 'from' || name === 'to') {
+    const value = window[name];
+    if (value === undefined)
+      return name === 'from' ? DateTime.fromMillis(0, { zone: 'UTC' }) : lookUp(job, window, seq, 'time');
+    return value.includes('T') ? toDateTime(value, job.timezone) : value;
+  }
+  const value = name.startsWith('values.')
+    ? window.values[name.slice('values.'.length)]
+    : { job: window.job, window: window.number, kind: window.kind, ext: extensionOf(job.files), seq }[name];
+  return typeof value === 'string' || typeof value === 'number' ? value : undefined;
+}
+
+export function renderName(job: Job, window: WindowInfo, template: string, seq = 0): string {
+  return renderTemplate(template, ({ name, format }: Placeholder) => {
+    // The first window on a number cursor has no lower bound either.
+    const open = name === 'from' && window.from === undefined && window.to?.includes('T') === false;
+    const value = open ? 0 : lookUp(job, window, seq, name);
+    if (value === undefined) refuseName(`the beforeWindow hook gave no text or number for {${name}}.`);
+    const text = formatValue(value, format);
+    return typeof value === 'string' && text.includes('/')
+      ? refuseName(`{${name}} is "${text}", which holds "/".`)
+      : text;
+  });
+}
+
+/** Where a file of this name goes, from the destination's folder. */
+export function pathOf(job: Job, window: WindowInfo, name: string): string {
+  if (name.includes('/')) refuseName(`"${name}" holds "/".`);
+  const folder = job.files.folder && renderName(job, window, job.files.folder).replace(/\/$/, '');
+  const path = folder ? `${folder}/${name}` : name;
+  const mistake = pathMistake(path);
+  return mistake ? refuseName(mistake) : path;
+}
+
+/** It says nothing of the final name, so that no pattern of the partner's matches it. */
+export function temporaryPath(job: Job, path: string, attempt: string, index: number): string {
+  return posix.join(job.destination.temporaryDirectory ?? posix.dirname(path), `.ferry-${attempt}-${index}.part`);
+}
+
+/** A time for a new window that is later than the last one's, also on the wall clock when that is put back. */
+export function nextWindowTime(now: number, last: string | undefined, zone: string): string {
+  const wall = (millis: number): number => millis + DateTime.fromMillis(millis, { zone }).offset * 60_000;
+  let time = now - (now % 1000);
+  if (last !== undefined) {
+    const previous = Date.parse(last);
+    if (time <= previous || wall(time) <= wall(previous)) time = previous + 1000;
+    time += Math.max(0, wall(previous) + 1000 - wall(time));
+  }
+  return new Date(time).toISOString().replace('.000', '');
+}
