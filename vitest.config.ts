@@ -1,0 +1,22 @@
+import { availableParallelism } from 'node:os';
+import { defineConfig } from 'vitest/config';
+
+export default defineConfig({
+  test: {
+    // Integration tests mostly wait for servers, so one worker more than there are cores pays off.
+    maxWorkers: Math.min(availableParallelism() + 1, 8),
+    projects: [
+      { test: { name: 'unit', include: ['test/unit/**/*.test.ts'], testTimeout: 60_000, hookTimeout: 60_000 } },
+      {
+        test: {
+          name: 'integration',
+          include: ['test/integration/**/*.test.ts'],
+          globalSetup: 'test/support/global-setup.ts',
+          testTimeout: 180_000,
+          // A hook may be the first to need a server, and then installs it.
+          hookTimeout: 600_000,
+        },
+      },
+    ],
+  },
+});
