@@ -1,18 +1,98 @@
-import type { Job } from './schema.ts';
+import { readdir, stat } from 'node:fs/promises';
+import { basename, dirname, extname, isAbsolute, join, resolve } from 'node:path';
+import { FerryError, messageOf } from '../errors.ts';
+import { parseTree } from './parse.ts';
+import { readText } from './read-text.ts';
+import { childOf, describeMistakes, type JobFile, type Mapping, type Mistake, mistakeAt, refuse } from './tree.ts';
+import { validate } from './validate.ts';
 
-/** A job file that is read and checked as far as it can be without resolving its references. */
-export interface JobFile {
-  name: string;
-  file: string;
+export { defineJob, resolveJob, type SecretReader } from './resolve.ts';
+export type { JobFile } from './tree.ts';
+
+const MAX_EXTENDED = 32;
+const JOB_FILE = /^(?![._]|serverless\.|(docker-)?compose\.).*\.ya?ml$/i;
+
+/** A later file replaces single keys of a section, never parts of their values: half of each query would be neither. */
+function merge(base: Mapping, over: Mapping): Mapping {
+  const entries = new Map(base.entries);
+  for (const [key, value] of over.entries) {
+    const earlier = entries.get(key);
+    const types = [earlier, value].map((section) => childOf(section, 'type')).filter((type) => type && 'text' in type);
+    const sameType = new Set(types.map(({ text }) => text.toLowerCase())).size < 2;
+    const both = earlier && 'entries' in earlier && 'entries' in value && sameType;
+    entries.set(key, both ? { ...value, entries: [...new Map([...earlier.entries, ...value.entries])] } : value);
+  }
+  return { ...over, entries: [...entries] };
 }
 
-/** Looks up `${secret:ID}`. The host decides where, and how long a value is cached. */
-export type SecretReader = (id: string) => Promise<string>;
+interface Reading {
+  directory: string;
+  mistakes: Mistake[];
+  extended: string[];
+}
+
+/** Gives no tree if this file, or one that it extends, cannot be read. */
+async function withBases(source: string, file: string | undefined, reading: Reading): Promise<Mapping | undefined> {
+  const { tree, mistakes } = parseTree(source, file);
+  reading.mistakes.push(...mistakes);
+  const bases = childOf(tree, 'extends');
+  if (!tree || !bases) return tree;
+  const layers: Mapping[] = [];
+  for (const base of 'items' in bases ? bases.items : [bases]) {
+    try {
+      if (!('text' in base) || !base.text) throw new Error('must be a file, or a list of files.');
+      const path = isAbsolute(base.text) ? base.text : join(dirname(file ?? '.'), base.text);
+      const absolute = resolve(reading.directory, path);
+      if (reading.extended.push(absolute) > MAX_EXTENDED) {
+        throw new Error(`leads round in a circle, or to more than ${MAX_EXTENDED} files.`);
+      }
+      const layer = await withBases(await readText(absolute, base.text), path, reading);
+      if (!layer) return undefined;
+      layers.push(layer);
+    } catch (error) {
+      reading.mistakes.push(mistakeAt(base, ['extends'], messageOf(error)));
+      return undefined;
+    }
+  }
+  return [...layers, { ...tree, entries: tree.entries.filter(([key]) => key !== 'extends') }].reduce(merge);
+}
+
+async function readJobFile(file: string): Promise<{ file: string; job?: JobFile; wrong: string[]; extended: string[] }> {
+  const reading: Reading = { directory: resolve(dirname(file)), mistakes: [], extended: [] };
+  let source: string;
+  try {
+    source = await readText(file);
+  } catch (error) {
+    return { file, wrong: [messageOf(error)], extended: [] };
+  }
+  const tree = await withBases(source, undefined, reading);
+  const job = tree && { name: basename(file, extname(file)), file, directory: reading.directory, tree };
+  const mistakes = [...reading.mistakes, ...(job ? validate(job).mistakes : [])];
+  return { file, ...(job && { job }), wrong: describeMistakes(file, mistakes), extended: reading.extended };
+}
+
+async function listJobFiles(path: string): Promise<string[]> {
+  const found = await stat(path).catch(() => undefined);
+  if (!found?.isDirectory()) return [path];
+  const names = (await readdir(path)).filter((name) => JOB_FILE.test(name)).sort();
+  if (names.length > 0) return names.map((name) => join(path, name));
+  throw new FerryError('usage', `${path} holds no job file (*.yml or *.yaml).`, {
+    next: 'Name a job file or its folder, or write one with `ferry init`.',
+  });
+}
 
 /** `path` is a job file or a folder of them. Throws one `usage` error that lists every mistake. */
-export declare function loadJobFiles(path: string): Promise<JobFile[]>;
-
-export declare function resolveJob(file: JobFile, readSecret: SecretReader): Promise<Job>;
-
-/** Checks a job that is given as data, as a job file holds it. */
-export declare function defineJob(name: string, settings: unknown): Job;
+export async function loadJobFiles(path: string): Promise<JobFile[]> {
+  const read = await Promise.all((await listJobFiles(path)).map(readJobFile));
+  const shared = new Set(read.flatMap(({ extended }) => extended));
+  const own = read.filter(({ file, job }) => !job || !shared.has(resolve(file)));
+  const jobs = own.flatMap(({ job }) => job ?? []);
+  const wrong = own.flatMap((one) => one.wrong);
+  const files = new Map<string, string>();
+  for (const { name, file } of jobs) {
+    const twin = files.get(name.toLowerCase());
+    if (twin) wrong.push(`${file}: has the same name as ${twin}, so they would share a position. Rename one.`);
+    files.set(name.toLowerCase(), file);
+  }
+  return wrong.length > 0 ? refuse(wrong) : jobs;
+}

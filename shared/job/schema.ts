@@ -4,19 +4,30 @@ import { contentKeys } from '../formats/settings.ts';
 import { backupSettings, cursorSettings, handoverKeys, retrySettings, stagingSettings } from '../pipeline/settings.ts';
 import { recordKeys } from '../records/settings.ts';
 import { sourceSettings } from '../sources/registry.ts';
-import { text } from './values.ts';
+import { scheduleKeys } from './schedule.ts';
+import { path, secret } from './values.ts';
 
 export const jobSchema = z.strictObject({
-  schedule: text().optional(),
-  timezone: text().default('UTC'),
-  source: sourceSettings,
-  cursor: cursorSettings.optional(),
+  extends: z
+    .union([path(), z.array(path())])
+    .optional()
+    .describe('Files whose keys this job starts from, such as shared connections and defaults.'),
+  ...scheduleKeys,
+  source: sourceSettings.describe('Where records come from.'),
+  cursor: cursorSettings.optional().describe('How new records are told from old. Without it, each run exports all.'),
   ...recordKeys,
-  files: z.strictObject({ ...handoverKeys, ...contentKeys }).prefault({}),
-  destination: destinationSettings,
-  retry: retrySettings.prefault({}),
-  backup: backupSettings.prefault({}),
-  staging: stagingSettings.prefault({}),
+  files: z
+    .strictObject({ ...handoverKeys, ...contentKeys })
+    .prefault({})
+    .describe('What the files are called, and what is in them.'),
+  destination: destinationSettings.describe('Where files go.'),
+  retry: retrySettings.prefault({}).describe('What happens to a file that fails to upload.'),
+  backup: backupSettings.prefault({}).describe('Copies of delivered files, from which they can be sent again.'),
+  staging: stagingSettings.prefault({}).describe('Limits on what staging holds.'),
+  webhook: secret()
+    .regex(/^https?:\/\/\S+$/i, 'must be an http:// or https:// URL.')
+    .optional()
+    .describe('A URL that gets a JSON POST when the job starts to fail, and when it recovers.'),
 });
 
 /** A job with its references resolved and its defaults filled in. */

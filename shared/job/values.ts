@@ -8,28 +8,60 @@ import type { Json } from '../json.ts';
 export const text = (): z.ZodString => z.string().min(1);
 
 /** Kept out of messages, and refused as a literal when packaging. */
-export const secret = (): z.ZodString => text().meta({ secret: true });
+export const secret = (): z.ZodString => text().meta({ kind: 'secret' });
 
 /** A URL whose password, if any, is a secret. */
-export const url = (): z.ZodString => text().meta({ url: true });
+export const url = (): z.ZodString => text().meta({ kind: 'url' });
 
-/** A local path; a relative one starts at the job file. */
-export const path = (): z.ZodString => text().meta({ path: true });
+/** A local path; a relative one starts at the file that holds it. */
+export const path = (): z.ZodString => text().meta({ kind: 'path' });
 
-export const integer = (min: number, max: number): z.ZodNumber => z.number().int().min(min).max(max);
+export const integer = (min: number, max: number): z.ZodNumber => {
+  const error = `must be a whole number from ${min} to ${max}.`;
+  return z.number({ error }).int({ error, abort: true }).min(min, error).max(max, error);
+};
 
 export const flag = (): z.ZodBoolean => z.boolean();
 
-export const json = (): z.ZodType<Json> => z.json();
+/** Any data. An integer beyond 2^53 is a `bigint`. */
+export const json = (): z.ZodType<Json> => z.custom<Json>((value) => value !== undefined).meta({ kind: 'json' });
+
+/** Text that `read` turns into a value, or into nothing if it is not what `rule` asks for. */
+export function parsed<T>(kind: string, rule: string, read: (typed: string) => T | undefined): z.ZodType<T, string> {
+  return z
+    .string({ error: rule })
+    .meta({ kind })
+    .transform((typed, context) => {
+      const value = read(typed.trim());
+      if (value === undefined) context.addIssue({ code: 'custom', message: rule });
+      return value as T;
+    });
+}
+
+// "1.000" is one in some countries and a thousand in others.
+const AMOUNT = String.raw`(?![1-9]\d{0,2}\.\d{3}(?!\d))\d+(?:\.\d+)?`;
+const TIME_UNIT = '(?:ms|milliseconds?|s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?|w|weeks?)';
+const DURATION = new RegExp(String.raw`^(?:${AMOUNT}\s*${TIME_UNIT}[\s,]*)+$`, 'i');
+const SIZE = new RegExp(String.raw`^(${AMOUNT})\s*(?:([kmgt])i?b?|b|bytes?)?$`, 'i');
+
+export function toMillis(typed: string): number | undefined {
+  if (typed === '0') return 0;
+  const iso = /^P(?:(\d+[DW]))?(?:T((?:\d+[HMS])+))?$/.exec(typed);
+  const spelled = iso ? `${iso[1] ?? ''}${iso[2] ?? ''}`.toLowerCase() : typed;
+  // A capital M is months to some tools and minutes to others.
+  if (!DURATION.test(spelled) || /\d\s*M(?![a-zA-Z])/.test(spelled)) return undefined;
+  return Math.round(parseDuration(spelled) ?? 0);
+}
+
+function toBytes(typed: string): number | undefined {
+  const [, amount, prefix = ''] = SIZE.exec(typed) ?? [];
+  return (amount && bytes.parse(`${amount}${prefix}b`)) || undefined;
+}
 
 /** Milliseconds. Give a default with `.prefault('30s')`. */
 export const duration = (): z.ZodType<number, string> =>
-  text()
-    .transform((value) => parseDuration(value) ?? Number.NaN)
-    .pipe(z.number().min(0));
+  parsed('duration', 'must be a duration with its unit, such as 30s, 5m, 1h30m or 2 days.', toMillis);
 
 /** Bytes. Give a default with `.prefault('10MB')`. */
 export const size = (): z.ZodType<number, string> =>
-  text()
-    .transform((value) => bytes.parse(value) ?? Number.NaN)
-    .pipe(z.number().min(1));
+  parsed('size', 'must be a size above zero, such as 500KB, 10MB or 1.5GB.', toBytes);

@@ -1,0 +1,62 @@
+// Builds dist/: the command line and the library. With --package, also the types and the JSON Schema.
+import { execFileSync } from 'node:child_process';
+import { chmodSync, readFileSync, rmSync } from 'node:fs';
+import { fileURLToPath } from 'node:url';
+import { parseArgs } from 'node:util';
+import { build } from 'esbuild';
+
+const root = fileURLToPath(new URL('..', import.meta.url));
+const { values } = parseArgs({ options: { package: { type: 'boolean' }, out: { type: 'string', default: `${root}dist` } } });
+const { dependencies } = JSON.parse(readFileSync(`${root}package.json`, 'utf8'));
+
+// Node loads one file much faster than the hundreds that these are made of. The others stay in node_modules:
+// they load only for the jobs that use them, and some need their own files, such as ssh2's native ciphers.
+const BUNDLED = [
+  '@elastic/elasticsearch',
+  'basic-ftp',
+  'big.js',
+  'bytes',
+  'change-case',
+  'commander',
+  'croner',
+  'dotenv',
+  'fastest-levenshtein',
+  'limiter',
+  'log-update',
+  'lossless-json',
+  'luxon',
+  'p-limit',
+  'p-map',
+  'p-retry',
+  'parse-duration',
+  'pg',
+  'pg-copy-streams',
+  'yaml',
+  'zod',
+];
+
+rmSync(values.out, { recursive: true, force: true });
+await build({
+  absWorkingDir: root,
+  entryPoints: { ferry: 'cli/main.ts', index: 'index.ts' },
+  outdir: values.out,
+  bundle: true,
+  splitting: true,
+  format: 'esm',
+  platform: 'node',
+  target: 'node20.19',
+  minifyWhitespace: true,
+  minifySyntax: true,
+  lineLimit: 160,
+  legalComments: 'linked',
+  external: [...Object.keys(dependencies).filter((name) => !BUNDLED.includes(name)), 'pg-native', 'apache-arrow'],
+  banner: { js: "import{createRequire as __createRequire}from'node:module';const require=__createRequire(import.meta.url);" },
+  logLevel: 'warning',
+});
+chmodSync(`${values.out}/ferry.js`, 0o755);
+
+if (values.package) {
+  const run = (...args) => execFileSync(process.execPath, args, { cwd: root, stdio: 'inherit' });
+  run('node_modules/typescript/bin/tsc', '-p', 'scripts/tsconfig.types.json', '--outDir', `${values.out}/types`);
+  run('--import', 'tsx', 'scripts/json-schema.ts', `${values.out}/job.schema.json`);
+}

@@ -1,0 +1,85 @@
+import { type Alias, type ErrorCode, isAlias, isMap, isScalar, isSeq, LineCounter, type Node, parseDocument, type YAMLMap } from 'yaml';
+import { type Mapping, type Mistake, mistakeAt, type Place, type Tree } from './tree.ts';
+
+const MAX_VALUES = 100_000;
+const MAX_DEPTH = 64;
+const QUOTE = "Put a value in 'single quotes' if it starts with a symbol, holds \": \", or has braces inside { } or [ ].";
+const TOO_DEEP = `Values are nested more than ${MAX_DEPTH} deep.`;
+
+// The parser's own messages quote the text around a mistake, which may be a password.
+const SYNTAX: Partial<Record<ErrorCode, string>> = {
+  BAD_DQ_ESCAPE: "A backslash in double quotes starts an escape. Use 'single quotes'.",
+  BAD_INDENT: 'The indentation does not line up with the lines above, or a bracket is not closed.',
+  BLOCK_AS_IMPLICIT_KEY: 'Either the next line is indented too far, or this value holds ": " and needs quotes.',
+  MISSING_CHAR: `A closing quote or bracket, a comma or a ": " is missing. ${QUOTE}`,
+  MULTILINE_IMPLICIT_KEY: 'Write "key: value", with a colon and a space after the key.',
+  MULTIPLE_DOCS: 'A file holds one job. Put what follows "---" in a file of its own.',
+  RESOURCE_EXHAUSTION: TOO_DEEP,
+  TAB_AS_INDENT: 'Indent with spaces, not tabs.',
+};
+
+class LimitPassed extends Error {}
+
+/** Gives no tree for a file that is not YAML. */
+export function parseTree(source: string, file: string | undefined): { tree?: Mapping; mistakes: Mistake[] } {
+  const lineCounter = new LineCounter();
+  const options = { schema: 'failsafe', lineCounter, prettyErrors: false, uniqueKeys: false } as const;
+  const document = parseDocument(source.replace(/\r\n?/g, '\n'), options);
+  const at = (offset = 0): Place => ({ file, line: lineCounter.linePos(offset).line });
+  const mistakes = [...document.errors, ...document.warnings].map(({ code, pos }) =>
+    mistakeAt(at(pos[0]), [], SYNTAX[code] ?? `This is not valid YAML. ${QUOTE}`),
+  );
+  // After one slip the parser stumbles over the rest of the line.
+  if (mistakes.length > 0) return { mistakes: mistakes.filter(({ line }, index) => line !== mistakes[index - 1]?.line) };
+
+  const anchors = new Map<string, Node>();
+  const targets = new Map<Alias, Node | undefined>();
+  let values = 0;
+
+  function convert(node: unknown, place: Place, depth: number, aliased: boolean): Tree {
+    if (depth > MAX_DEPTH) throw new LimitPassed(TOO_DEEP);
+    if (++values > MAX_VALUES) throw new LimitPassed(`With its aliases, the file holds over ${MAX_VALUES} values.`);
+    if (isAlias(node)) {
+      if (!aliased) targets.set(node, anchors.get(node.source));
+      if (!targets.get(node)) mistakes.push(mistakeAt(place, [], `A "*" starts an alias, with no anchor. ${QUOTE}`));
+      return convert(targets.get(node), place, depth + 1, true);
+    }
+    if (!aliased && (node as Node | null)?.anchor) anchors.set((node as Node).anchor as string, node as Node);
+    if (isMap(node)) return { ...place, entries: entriesOf(node, depth + 1, aliased) };
+    if (isSeq(node)) {
+      const items = node.items.map((item) => convert(item, at((item as Node).range?.[0]), depth + 1, aliased));
+      return { ...place, items };
+    }
+    if (!isScalar(node)) return { ...place, text: '', quoted: false };
+    return { ...place, text: String(node.value ?? ''), quoted: node.type !== 'PLAIN' || node.tag !== undefined };
+  }
+
+  function entriesOf(map: YAMLMap, depth: number, aliased: boolean): Mapping['entries'] {
+    const merged: Mapping['entries'] = [];
+    const own = new Map<string, Tree>();
+    for (const { key, value } of map.items) {
+      const place = at((key as Node | null)?.range?.[0]);
+      const tree = convert(value, place, depth, aliased);
+      const name = isScalar(key) ? String(key.value) : undefined;
+      if (name === undefined) mistakes.push(mistakeAt(place, [], `A key must be text. ${QUOTE}`));
+      else if (own.has(name)) mistakes.push(mistakeAt(place, [name], `is set on line ${own.get(name)?.line} too.`));
+      else if (name !== '<<') own.set(name, tree);
+      else {
+        for (const part of 'items' in tree ? tree.items.toReversed() : [tree]) {
+          if ('entries' in part) merged.push(...part.entries);
+          else mistakes.push(mistakeAt(place, [name], 'must be an alias of a set of keys.'));
+        }
+      }
+    }
+    return [...new Map([...merged, ...own])];
+  }
+
+  try {
+    const tree = convert(document.contents, { file }, 0, false);
+    if ('entries' in tree) return { tree, mistakes };
+    return { mistakes: [mistakeAt({ file }, [], 'must hold keys such as source and destination. `ferry init` writes an example.')] };
+  } catch (error) {
+    if (error instanceof LimitPassed) return { mistakes: [mistakeAt({ file }, [], error.message)] };
+    throw error;
+  }
+}
