@@ -6,7 +6,9 @@ import { parseArgs } from 'node:util';
 import { build } from 'esbuild';
 
 const root = fileURLToPath(new URL('..', import.meta.url));
-const { values } = parseArgs({ options: { package: { type: 'boolean' }, out: { type: 'string', default: `${root}dist` } } });
+const { values } = parseArgs({
+  options: { package: { type: 'boolean' }, out: { type: 'string', default: `${root}dist` } },
+});
 const { dependencies } = JSON.parse(readFileSync(`${root}package.json`, 'utf8'));
 
 // Node loads one file much faster than the hundreds that these are made of. The others stay in node_modules:
@@ -50,7 +52,9 @@ await build({
   lineLimit: 160,
   legalComments: 'linked',
   external: [...Object.keys(dependencies).filter((name) => !BUNDLED.includes(name)), 'pg-native', 'apache-arrow'],
-  banner: { js: "import{createRequire as __createRequire}from'node:module';const require=__createRequire(import.meta.url);" },
+  banner: {
+    js: "import{createRequire as __createRequire}from'node:module';const require=__createRequire(import.meta.url);",
+  },
   logLevel: 'warning',
 });
 chmodSync(`${values.out}/ferry.js`, 0o755);

@@ -3,7 +3,16 @@ import { basename, dirname, extname, isAbsolute, join, resolve } from 'node:path
 import { FerryError, messageOf } from '../errors.ts';
 import { parseTree } from './parse.ts';
 import { readText } from './read-text.ts';
-import { childOf, describeMistakes, type JobFile, type Mapping, type Mistake, mistakeAt, refuse } from './tree.ts';
+import {
+  childOf,
+  describeMistakes,
+  type JobFile,
+  type Mapping,
+  type Mistake,
+  mistakeAt,
+  refuse,
+  type Tree,
+} from './tree.ts';
 import { validate } from './validate.ts';
 
 export { defineJob, resolveJob, type SecretReader } from './resolve.ts';
@@ -12,13 +21,17 @@ export type { JobFile } from './tree.ts';
 const MAX_EXTENDED = 32;
 const JOB_FILE = /^(?![._]|serverless\.|(docker-)?compose\.).*\.ya?ml$/i;
 
+function typeOf(section: Tree | undefined): string[] {
+  const type = childOf(section, 'type');
+  return type && 'text' in type ? [type.text.toLowerCase()] : [];
+}
+
 /** A later file replaces single keys of a section, never parts of their values: half of each query would be neither. */
 function merge(base: Mapping, over: Mapping): Mapping {
   const entries = new Map(base.entries);
   for (const [key, value] of over.entries) {
     const earlier = entries.get(key);
-    const types = [earlier, value].map((section) => childOf(section, 'type')).filter((type) => type && 'text' in type);
-    const sameType = new Set(types.map(({ text }) => text.toLowerCase())).size < 2;
+    const sameType = new Set([...typeOf(earlier), ...typeOf(value)]).size < 2;
     const both = earlier && 'entries' in earlier && 'entries' in value && sameType;
     entries.set(key, both ? { ...value, entries: [...new Map([...earlier.entries, ...value.entries])] } : value);
   }
@@ -57,7 +70,9 @@ async function withBases(source: string, file: string | undefined, reading: Read
   return [...layers, { ...tree, entries: tree.entries.filter(([key]) => key !== 'extends') }].reduce(merge);
 }
 
-async function readJobFile(file: string): Promise<{ file: string; job?: JobFile; wrong: string[]; extended: string[] }> {
+async function readJobFile(
+  file: string,
+): Promise<{ file: string; job?: JobFile; wrong: string[]; extended: string[] }> {
   const reading: Reading = { directory: resolve(dirname(file)), mistakes: [], extended: [] };
   let source: string;
   try {

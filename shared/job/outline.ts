@@ -34,7 +34,9 @@ export function outlineOf(file: JobFile): Outline {
   );
   const early = uses
     .filter(({ path }) => Object.hasOwn(FIXED, path[0] as string))
-    .map(({ scalar, path }) => mistakeAt(scalar, path, 'is fixed when the job is deployed, so it cannot be a reference.'));
+    .map(({ scalar, path }) =>
+      mistakeAt(scalar, path, 'is fixed when the job is deployed, so it cannot be a reference.'),
+    );
   if (early.length > 0) refuse(describeMistakes(file.file, early));
   const fixed = jobSchema.pick(FIXED).loose().parse(data);
   const { source, destination } = data as Pick<Job, 'source' | 'destination'>;

@@ -1,9 +1,21 @@
-import { type Alias, type ErrorCode, isAlias, isMap, isScalar, isSeq, LineCounter, type Node, parseDocument, type YAMLMap } from 'yaml';
+import {
+  type Alias,
+  type ErrorCode,
+  isAlias,
+  isMap,
+  isScalar,
+  isSeq,
+  LineCounter,
+  type Node,
+  parseDocument,
+  type YAMLMap,
+} from 'yaml';
 import { type Mapping, type Mistake, mistakeAt, type Place, type Tree } from './tree.ts';
 
 const MAX_VALUES = 100_000;
 const MAX_DEPTH = 64;
-const QUOTE = "Put a value in 'single quotes' if it starts with a symbol, holds \": \", or has braces inside { } or [ ].";
+const QUOTE =
+  'Put a value in \'single quotes\' if it starts with a symbol, holds ": ", or has braces inside { } or [ ].';
 const TOO_DEEP = `Values are nested more than ${MAX_DEPTH} deep.`;
 
 // The parser's own messages quote the text around a mistake, which may be a password.
@@ -30,7 +42,8 @@ export function parseTree(source: string, file: string | undefined): { tree?: Ma
     mistakeAt(at(pos[0]), [], SYNTAX[code] ?? `This is not valid YAML. ${QUOTE}`),
   );
   // After one slip the parser stumbles over the rest of the line.
-  if (mistakes.length > 0) return { mistakes: mistakes.filter(({ line }, index) => line !== mistakes[index - 1]?.line) };
+  if (mistakes.length > 0)
+    return { mistakes: mistakes.filter(({ line }, index) => line !== mistakes[index - 1]?.line) };
 
   const anchors = new Map<string, Node>();
   const targets = new Map<Alias, Node | undefined>();
@@ -77,7 +90,11 @@ export function parseTree(source: string, file: string | undefined): { tree?: Ma
   try {
     const tree = convert(document.contents, { file }, 0, false);
     if ('entries' in tree) return { tree, mistakes };
-    return { mistakes: [mistakeAt({ file }, [], 'must hold keys such as source and destination. `ferry init` writes an example.')] };
+    return {
+      mistakes: [
+        mistakeAt({ file }, [], 'must hold keys such as source and destination. `ferry init` writes an example.'),
+      ],
+    };
   } catch (error) {
     if (error instanceof LimitPassed) return { mistakes: [mistakeAt({ file }, [], error.message)] };
     throw error;

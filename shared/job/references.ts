@@ -10,7 +10,8 @@ export interface Reference {
 }
 
 const REFERENCE = /\$\$\{|\$\{(env|file|secret):([^{}]+)\}/g;
-const NEAR_MISS = /\$\{(?:[A-Z][A-Z0-9_]*(?:\}|:-)|\s*(?:env|ENV|Env|file|FILE|secrets?|SECRETS?|ssm|self|opt)\s*[:.(])/;
+const NEAR_MISS =
+  /\$\{(?:[A-Z][A-Z0-9_]*(?:\}|:-)|\s*(?:env|ENV|Env|file|FILE|secrets?|SECRETS?|ssm|self|opt)\s*[:.(])/;
 
 export function resolvePath(directory: string, place: Place, path: string): string {
   return resolve(directory, dirname(place.file ?? '.'), path);
@@ -25,7 +26,8 @@ export function replaceReferences(
   return scalar.text.replace(REFERENCE, (_, kind: Reference['kind'] | undefined, target: string, offset: number) => {
     if (!kind) return '${';
     const name = target.trim();
-    if (kind !== 'secret') return fill({ kind, name: kind === 'file' ? resolvePath(directory, scalar, name) : name }, offset);
+    if (kind !== 'secret')
+      return fill({ kind, name: kind === 'file' ? resolvePath(directory, scalar, name) : name }, offset);
     const [id = '', ...key] = name.split('#');
     return fill({ kind, name: id, key: key.length > 0 ? key.join('#') : undefined }, offset);
   });
@@ -49,7 +51,9 @@ export function hasNearMiss(text: string): boolean {
 
 /** Whether the reference at `offset` stands for a URL's user name or password, where `@` and `/` need escaping. */
 export function isInUserInfo(url: string, offset: number): boolean {
-  return /:\/\/[^/@]*$/.test(withoutReferences(url.slice(0, offset))) && /^[^/]*@/.test(withoutReferences(url.slice(offset)));
+  return (
+    /:\/\/[^/@]*$/.test(withoutReferences(url.slice(0, offset))) && /^[^/]*@/.test(withoutReferences(url.slice(offset)))
+  );
 }
 
 export function passwordsIn(url: string): string[] {

@@ -15,7 +15,8 @@ interface Timing {
   lastDate?: string | undefined;
 }
 
-const RULE = 'must be a rate or a cron expression, such as rate(5 minutes), cron(0 8 * * MON-FRI) or cron(0 8 ? * 2-6 *).';
+const RULE =
+  'must be a rate or a cron expression, such as rate(5 minutes), cron(0 8 * * MON-FRI) or cron(0 8 ? * 2-6 *).';
 const DAYS = ['SUN', 'MON', 'TUE', 'WED', 'THU', 'FRI', 'SAT'];
 
 const isAws = (cron: string): boolean => cron.split(' ').length === 6;
@@ -29,7 +30,8 @@ function toCron(cron: string, timezone: string): Cron {
 function readSchedule(text: string): Schedule | string {
   const [, word, inner = text] = /^(rate|cron)\s*\((.*)\)$/i.exec(text) ?? [];
   const rate = word?.toLowerCase() === 'cron' ? undefined : toMillis(inner.trim().replace(/^every\s+/i, ''));
-  if (rate !== undefined) return rate >= 1000 && rate % 1000 === 0 ? { text, rate } : 'must be a whole number of seconds, at least one.';
+  if (rate !== undefined)
+    return rate >= 1000 && rate % 1000 === 0 ? { text, rate } : 'must be a whole number of seconds, at least one.';
   const fields = inner.trim().toUpperCase().split(/\s+/);
   // Six fields with no "?" may as well begin with seconds.
   const valid = fields.length === 6 ? (fields[2] === '?') !== (fields[4] === '?') : fields.length === 5;
@@ -85,7 +87,10 @@ export const scheduleKeys = {
   lastDate: date().optional().describe('The schedule does not fire after this day or time.'),
 };
 
-export function activePeriod({ firstDate, lastDate, timezone }: Timing): { firstDate?: number | undefined; lastDate?: number | undefined } {
+export function activePeriod({ firstDate, lastDate, timezone }: Timing): {
+  firstDate?: number | undefined;
+  lastDate?: number | undefined;
+} {
   return {
     firstDate: firstDate === undefined ? undefined : toInstant(firstDate, timezone, 'first'),
     lastDate: lastDate === undefined ? undefined : toInstant(lastDate, timezone, 'last'),
@@ -117,7 +122,9 @@ export function awsCrons({ cron }: { cron: string }): string[] {
   const [minute, hour, day, month, weekday = '*'] = cron.replaceAll('?', '*').split(' ');
   const weekdays = /[L#]/.test(weekday)
     ? weekday.replace(/^\d/, (digit) => String((Number(digit) % 7) + 1))
-    : DAYS.filter((_, index) => new CronPattern(`* * * * ${weekday}`, 'UTC', { sloppyRanges: true }).dayOfWeek[index]).join();
+    : DAYS.filter(
+        (_, index) => new CronPattern(`* * * * ${weekday}`, 'UTC', { sloppyRanges: true }).dayOfWeek[index],
+      ).join();
   return [
     ...(day !== '*' || weekday === '*' ? [`cron(${minute} ${hour} ${day} ${month} ? *)`] : []),
     ...(weekday === '*' ? [] : [`cron(${minute} ${hour} ? ${month} ${weekdays} *)`]),

@@ -2,9 +2,27 @@ import { unescape as decode } from 'node:querystring';
 import { distance } from 'fastest-levenshtein';
 import { markSecret } from '../redact.ts';
 import { branchesOf, choicesOf, type Form, jobForm } from './form.ts';
-import { hasNearMiss, isInUserInfo, passwordsIn, type Reference, referencesIn, replaceReferences, resolvePath, withoutReferences } from './references.ts';
+import {
+  hasNearMiss,
+  isInUserInfo,
+  passwordsIn,
+  type Reference,
+  referencesIn,
+  replaceReferences,
+  resolvePath,
+  withoutReferences,
+} from './references.ts';
 import { INEXACT, readJson, readScalar } from './scalars.ts';
-import { childOf, type JobFile, type KeyPath, type Mapping, type Mistake, mistakeAt, type Scalar, type Tree } from './tree.ts';
+import {
+  childOf,
+  type JobFile,
+  type KeyPath,
+  type Mapping,
+  type Mistake,
+  mistakeAt,
+  type Scalar,
+  type Tree,
+} from './tree.ts';
 
 /** Gives nothing for a reference that is not resolved. Without one, text that looks like a reference is just text. */
 export type Lookup = (reference: Reference) => string | undefined;
@@ -47,7 +65,9 @@ function objectForm(tree: Mapping, form: Form): Form | undefined {
 
 function unknownKey(key: string, allowed: string[]): string {
   const sections = Object.entries(jobForm().properties ?? {});
-  const homes = sections.filter(([, form]) => branchesOf(form).some(({ properties = {} }) => Object.hasOwn(properties, key)));
+  const homes = sections.filter(([, form]) =>
+    branchesOf(form).some(({ properties = {} }) => Object.hasOwn(properties, key)),
+  );
   const guess = nearest(key, allowed);
   if (guess) return `is not a known key. Did you mean ${guess}?`;
   const atTop = allowed.includes('source') && homes.length > 0;

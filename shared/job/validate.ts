@@ -86,7 +86,10 @@ function locate(tree: Tree, { path, message }: Issue, { harmless }: Shaped): Mis
 }
 
 /** Judges every value whose references `lookup` resolves. With `literal`, no text is a reference. */
-export function validate(file: JobFile, lookup: Lookup | 'literal' = () => undefined): Shaped & { job?: Job | undefined } {
+export function validate(
+  file: JobFile,
+  lookup: Lookup | 'literal' = () => undefined,
+): Shaped & { job?: Job | undefined } {
   const shaped = shape(file, lookup === 'literal' ? undefined : lookup);
   const result = jobSchema.safeParse(shaped.data, { error: wording });
   const issues = [...(result.error?.issues.flatMap(flatten) ?? []), ...crossCheck(shaped.data)];
