@@ -105,7 +105,7 @@ export interface Slice extends Piece {
   /** Its keys include the cursor, and its range becomes a span. */
   tracked?: boolean | undefined;
   /** In a late window: the span to repair. */
-  span?: Pick<Span, 'id' | 'keys' | 'indices'> | undefined;
+  span?: Pick<Span, 'id' | 'keys' | 'records' | 'indices'> | undefined;
   /** In a resend: the files to copy. No `paths` means all of that slice's. */
   copyOf?: { window: number; slice: string; paths?: string[] | undefined } | undefined;
   sentAt?: number | undefined;

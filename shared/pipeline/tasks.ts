@@ -49,4 +49,6 @@ export interface Queue {
   announcesCommits: boolean;
   /** A queue may shorten a delay to the longest it can hold. */
   send(tasks: Task[], delayMs?: number): Promise<void>;
+  /** Hears when work that came too early is due. For a queue that does not keep its delayed tasks across runs. */
+  wake?(at: number): void;
 }

@@ -13,3 +13,12 @@ export interface Worker {
   /** Whether another worker is known to be dead, so that its lease need not be waited for. */
   isGone(id: string): boolean;
 }
+
+/** 60 bits of chance, in letters and digits. */
+export function uniqueId(worker: Worker): string {
+  const part = (): string =>
+    Math.floor(worker.random() * 2 ** 30)
+      .toString(32)
+      .padStart(6, '0');
+  return part() + part();
+}

@@ -1,0 +1,11 @@
+import type { LedgerContext } from './context.ts';
+
+export const DEFAULT_STATE = '.ferry';
+
+const quote = (word: string): string => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
+
+/** A command for this job and ledger, ready to paste into a shell. */
+export function commandFor({ job, store }: LedgerContext, command: string, ...flags: string[]): string {
+  const state = store.location === DEFAULT_STATE ? [] : ['--state', store.location];
+  return ['ferry', command, job.file, ...flags, ...state].map(quote).join(' ');
+}

@@ -1,0 +1,44 @@
+import type { Job } from '../../job/schema.ts';
+import type { Head } from '../../ledger/records.ts';
+import type { Piece, Scope } from '../../sources/source.ts';
+import type { Context } from '../context.ts';
+import { describeWindow } from './open.ts';
+
+const SLICE_RECORDS = 250_000;
+const SLICE_FILES = 500;
+/** A guess that only sizes slices; one that makes too many files splits itself. */
+const RECORD_BYTES = 250;
+/** A job that sets no file size expects one file a window, up to this. */
+const UNSPLIT_RECORDS = 10_000_000;
+const CATCH_UP_RECORDS = 16_000_000;
+const CATCH_UP_SLICES = 64;
+const MAX_SLICES = 1000;
+
+/** A whole number of files, so that a slice whose cut is exact ends with a full one. */
+export function sliceRecords({ files: { maxRecords, maxBytes } }: Job): number {
+  const byBytes = maxBytes === undefined ? Infinity : Math.ceil(maxBytes / RECORD_BYTES);
+  if (maxRecords === undefined) return Math.min(UNSPLIT_RECORDS, byBytes * SLICE_FILES, Math.max(byBytes, SLICE_RECORDS) * 4);
+  const records = Math.min(SLICE_RECORDS, Math.min(maxRecords, byBytes) * SLICE_FILES);
+  return Math.max(1, Math.floor(records / maxRecords)) * maxRecords;
+}
+
+/** With `bounded`, the pieces may stop short of the scope's end, and leave the rest to later windows. */
+export async function cutWindow(context: Context, scope: Scope, bounded: boolean): Promise<Piece[]> {
+  const { job } = context;
+  const source = await context.source();
+  const ordered = job.files.order === 'cursor';
+  if (job.source.slices !== undefined) {
+    const records = Math.ceil((await source.count(scope)) / job.source.slices);
+    return records === 0 ? [] : source.cut(scope, { records, ordered });
+  }
+  const records = sliceRecords(job);
+  const limit = bounded ? Math.min(CATCH_UP_SLICES, Math.ceil(CATCH_UP_RECORDS / records)) : undefined;
+  const pieces = await source.cut(scope, { records, limit, ordered });
+  if (pieces.length <= MAX_SLICES) return pieces;
+  return source.cut(scope, { records: records * Math.ceil(pieces.length / MAX_SLICES), limit, ordered });
+}
+
+export async function chooseIndices(context: Context, head: Head, kind: 'next' | 'manual', scope: Scope): Promise<string[] | undefined> {
+  const hooks = await context.hooks();
+  return hooks.indices?.(await describeWindow(context, head, kind, scope));
+}

@@ -1,0 +1,120 @@
+import { type CursorKind, compareCursors, justBefore, parseCursor, type Range, toDateTime } from '../../cursor.ts';
+import type { Job } from '../../job/schema.ts';
+import type { Head, PlanNotes } from '../../ledger/records.ts';
+import type { Horizon, Piece } from '../../sources/source.ts';
+import type { Context } from '../context.ts';
+import { addSpan } from '../spans.ts';
+import { toSlices } from '../window.ts';
+import { chooseIndices, cutWindow } from './cut.ts';
+import { checkIdentity } from './identity.ts';
+import type { Planned } from './index.ts';
+import { findRequested, openWindow } from './open.ts';
+
+/** Each open window has an entry in the head, which every task reads. */
+const MAX_OPEN_WINDOWS = 10_000;
+
+export interface NextWindow {
+  /** As names and messages show it: the first window shows `cursor.start`, and includes that value. */
+  shown: Range;
+  range: Range;
+  pieces: Piece[];
+  indices?: string[] | undefined;
+  horizon: Horizon;
+  /** The position moves to `range.to`. */
+  moves: boolean;
+  /** The window stops short of the horizon. */
+  behind: boolean;
+}
+
+export function isStagingFull(head: Head, maxBytes: number): boolean {
+  const waiting = head.open.filter(({ state }) => state === 'staged');
+  return waiting.length >= MAX_OPEN_WINDOWS || waiting.reduce((sum, { bytes }) => sum + bytes, 0) >= maxBytes;
+}
+
+/** One window is read at a time, so an outage of the source piles nothing up. */
+function hasRoom(job: Job, head: Head): boolean {
+  return !head.open.some(({ kind, state }) => kind === 'next' && state === 'reading') && !isStagingFull(head, job.staging.maxBytes);
+}
+
+export function lowerBound(job: Job, head: Head, kind: CursorKind): { from?: string; shown?: string } {
+  if (head.position !== undefined) return { from: head.position, shown: head.position };
+  if (job.cursor?.start === undefined) return {};
+  const start = parseCursor(kind, job.cursor.start, job.timezone);
+  return { from: justBefore(kind, start), shown: start };
+}
+
+/** Works out the next window and changes nothing. */
+export async function findNextWindow(context: Context, head: Head): Promise<NextWindow> {
+  const { cursorKind } = await context.description();
+  const horizon = cursorKind ? await (await context.source()).horizon(head.memo) : {};
+  const { from, shown } = cursorKind ? lowerBound(context.job, head, cursorKind) : {};
+  if (cursorKind && (horizon.to === undefined || (from !== undefined && compareCursors(cursorKind, horizon.to, from) <= 0))) {
+    return { shown: { from: shown, to: shown }, range: { from, to: from }, pieces: [], horizon, moves: false, behind: false };
+  }
+  const indices = await chooseIndices(context, head, 'next', { from: shown, to: horizon.to });
+  const pieces = await cutWindow(context, { from, to: horizon.to, indices }, cursorKind !== undefined);
+  const to = pieces.at(-1)?.to ?? horizon.to;
+  const moves = cursorKind !== undefined;
+  return { shown: { from: shown, to }, range: { from, to }, pieces, indices, horizon, moves, behind: to !== horizon.to };
+}
+
+/** Records can still appear near the present. A number has no age, so there the newest window counts as near. */
+function isTracked({ job, worker }: Context, kind: CursorKind | undefined, next: NextWindow, to: string | undefined): boolean {
+  const { lookback = 0 } = job.cursor ?? {};
+  if (lookback === 0 || to === undefined) return false;
+  if (kind === 'number') return !next.behind;
+  return to === next.horizon.to || toDateTime(to, job.timezone).toMillis() > worker.now() - lookback;
+}
+
+export async function planNext(context: Context, head: Head, id: string | undefined): Promise<{ planned?: Planned | undefined; heldBy?: Horizon['heldBy'] }> {
+  const { job, ledger, worker } = context;
+  const repeated = await findRequested(context, head, id);
+  if (repeated) return { planned: repeated, heldBy: head.lastPlan?.heldBy };
+  const identity = await checkIdentity(context, head);
+  const { cursorKind } = await context.description();
+  if (!hasRoom(job, head)) {
+    // A full export that is still being read already stands for this one.
+    const current = await ledger.editHead((edited) => !hasRoom(job, edited) && cursorKind !== undefined && (edited.behind = true));
+    return hasRoom(job, current) ? planNext(context, current, id) : {};
+  }
+
+  const next = await findNextWindow(context, head);
+  const { range, indices, horizon } = next;
+  const advance = (current: Head): boolean => {
+    if (current.position !== head.position || current.paused || !hasRoom(job, current)) return false;
+    Object.assign(current, { identity, cursorKind, memo: horizon.memo, behind: next.behind });
+    if (!next.moves) return true;
+    current.position = range.to;
+    if (next.pieces.length === 0 && job.cursor && isTracked(context, cursorKind, next, range.to)) {
+      const [since, { lookback }] = [worker.now(), job.cursor];
+      const empty = { id: `empty/${range.to}`, ...range, indices, keys: [], records: 0, tally: {} };
+      addSpan(current, { ...empty, since, until: since + lookback }, lookback);
+    }
+    return true;
+  };
+  if (next.pieces.length === 0 && !job.files.empty) {
+    await ledger.editHead(advance);
+    return { heldBy: horizon.heldBy };
+  }
+  const slices = toSlices(next.pieces).map((slice) => ({ ...slice, tracked: isTracked(context, cursorKind, next, slice.to) }));
+  const claim = (current: Head): typeof slices | undefined => (advance(current) ? structuredClone(slices) : undefined);
+  const planned = await openWindow(context, head, { kind: 'next', range: next.shown, id, indices, claim });
+  return { planned, heldBy: horizon.heldBy };
+}
+
+/** Counts the records that no window holds: those past the position, and those with no cursor value. */
+export async function countLeftOut(context: Context): Promise<Pick<PlanNotes, 'waiting' | 'missing'>> {
+  const { job } = context;
+  const { cursorKind } = await context.description();
+  const head = await context.ledger.head();
+  if (!cursorKind) return {};
+  const source = await context.source();
+  const { from } = lowerBound(job, head, cursorKind);
+  const indices = head.spans.at(-1)?.indices;
+  const [waiting, missing] = await Promise.all([
+    // Far behind, the count would cost a scan of the backlog for each window.
+    head.behind ? undefined : source.count({ from, indices }),
+    job.cursor?.missing === 'ignore' ? undefined : source.countMissing({ indices }),
+  ]);
+  return { waiting, missing };
+}

@@ -1,0 +1,42 @@
+import { type Batch, itemAt, type Packed, pack } from '../../batch.ts';
+import type { ReadOptions, Scope } from '../../sources/source.ts';
+import type { Context } from '../context.ts';
+import { collectSorted, compareKeys, hashKeys, KEYS_PER_PASS, readKeys, takerOf } from './keys.ts';
+
+export interface Difference {
+  /** The sorted keys that the source has and the blobs lack. */
+  added: BigUint64Array;
+  /** How many keys the blobs have and the source lacks. */
+  gone: number;
+}
+
+/** Holds the source's keys against stored ones, a share at a time. `onTally` hears of the first pass alone. */
+export async function* differences(
+  context: Context,
+  scope: Scope,
+  blobs: string[],
+  knownRecords: number,
+  options: Pick<ReadOptions, 'tracked' | 'signal' | 'onTally'>,
+): AsyncIterable<Difference> {
+  const source = await context.source();
+  const count = Math.ceil(Math.max(1, knownRecords, await source.count(scope)) / KEYS_PER_PASS);
+  for (let index = 0; index < count; index++) {
+    async function* currentKeys(): AsyncIterable<BigUint64Array> {
+      const onTally = index === 0 ? options.onTally : undefined;
+      for await (const { keys } of source.read(scope, { ...options, shape: 'keys', onTally })) yield hashKeys(keys);
+    }
+    const known = await collectSorted(readKeys(context.store, blobs), { index, count });
+    yield compareKeys(known, await collectSorted(currentKeys(), { index, count }));
+  }
+}
+
+/** Passes on only the records that have one of the sorted keys. */
+export async function* onlyKeys(batches: AsyncIterable<Batch>, sorted: BigUint64Array): AsyncIterable<Batch> {
+  const take = takerOf(sorted);
+  for await (const { records, keys } of batches) {
+    const chosen: number[] = [];
+    for (const [index, key] of hashKeys(keys).entries()) if (take(key)) chosen.push(index);
+    const pick = (items: Packed): Packed => (items.ends.length === 0 ? items : pack(chosen.map((index) => itemAt(items, index))));
+    if (chosen.length > 0) yield { records: pick(records), keys: pick(keys) };
+  }
+}

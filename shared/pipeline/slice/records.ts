@@ -1,0 +1,76 @@
+import type { Batch } from '../../batch.ts';
+import type { Slice, SliceResult, WindowRecord } from '../../ledger/records.ts';
+import type { ReadOptions } from '../../sources/source.ts';
+import type { Context } from '../context.ts';
+import { pacer } from '../timing.ts';
+import { dataSlices, scopeOf } from '../window.ts';
+import type { Attempt } from './attempt.ts';
+import { differences, onlyKeys } from './differences.ts';
+import { hashKeys } from './keys.ts';
+
+export interface Reading {
+  window: WindowRecord;
+  slice: Slice;
+  attempt: Attempt;
+  signal: AbortSignal;
+  /** Hears the count so far after each batch, and may throw to end the read. */
+  onProgress(records: number): void;
+}
+
+type Notes = Pick<SliceResult, 'tally' | 'strays'>;
+
+/** The records that a span has gained. Keys alone are read first, since most changes are only records leaving. */
+async function* lateBatches(context: Context, reading: Reading, options: ReadOptions, notes: Notes): AsyncIterable<Batch> {
+  const { window, slice, attempt, signal } = reading;
+  const scope = scopeOf(window, slice);
+  const { keyed } = await context.description();
+  const keysOnly = { tracked: true, signal, onTally: options.onTally };
+  let unfetched = 0;
+  for await (const { added } of differences(context, scope, slice.span?.keys ?? [], slice.span?.records ?? 0, keysOnly)) {
+    if (added.length === 0) continue;
+    if (!keyed) {
+      notes.strays = (notes.strays ?? 0) + added.length;
+      await attempt.addKeys(added);
+      continue;
+    }
+    unfetched += added.length;
+    for await (const batch of onlyKeys((await context.source()).read(scope, { ...options, onTally: undefined }), added)) {
+      unfetched -= batch.keys.ends.length;
+      yield batch;
+    }
+  }
+  // A record that was seen and then not fetched, as from another replica, must be looked for again.
+  if (unfetched > 0) notes.tally = undefined;
+}
+
+/** Reads a slice into the attempt's files. */
+export async function stageRecords(context: Context, reading: Reading): Promise<Notes & Pick<SliceResult, 'counts'>> {
+  const { job, worker } = context;
+  const { window, slice, attempt, signal } = reading;
+  const [source, output] = await Promise.all([context.source(), context.output()]);
+  const notes: Notes = {};
+  const options: ReadOptions = {
+    ...output.request,
+    tracked: slice.tracked ?? false,
+    ordered: window.ordered,
+    signal,
+    onTally: (tally) => (notes.tally = tally),
+  };
+  const { maxRecordsPerSecond, connections } = job.source;
+  const pace = pacer(worker, maxRecordsPerSecond && maxRecordsPerSecond / Math.min(connections, dataSlices(window).length));
+
+  async function* noted(batches: AsyncIterable<Batch>): AsyncIterable<Batch> {
+    let records = 0;
+    for await (const batch of batches) {
+      await attempt.addKeys(hashKeys(batch.keys));
+      yield batch;
+      records += batch.keys.ends.length;
+      await pace(batch.keys.ends.length);
+      signal.throwIfAborted();
+      reading.onProgress(records);
+    }
+  }
+  const batches = slice.span ? lateBatches(context, reading, options, notes) : source.read(scopeOf(window, slice), options);
+  const counts = await output.write(noted(batches), window.info, window.fields, attempt.open);
+  return { counts, ...notes };
+}

@@ -1,0 +1,73 @@
+import type { Failure } from '../errors.ts';
+import type { Job } from '../job/schema.ts';
+import type { Lease, Retry } from '../ledger/records.ts';
+import type { Worker } from './worker.ts';
+
+/** Longer than a function can run, so that work still under way is not sent again. */
+export const OVERDUE_MS = 20 * 60_000;
+/** The waits between the tries that a task makes itself, after a fault that may pass at once. */
+export const PROMPT_RETRIES_MS = [100, 1000];
+const LEASE_MS = 120_000;
+const LONGEST_BACKOFF_MS = 15 * 60_000;
+const DEFAULT_INTERVAL_MS = 30_000;
+
+export function newLease(worker: Worker): Lease {
+  return { owner: worker.id, until: worker.deadline ?? worker.now() + LEASE_MS };
+}
+
+/** Leases only save work. The conditional writes keep the promises, also when a lease is wrong. */
+export function isHeld(lease: Lease | undefined, worker: Worker): boolean {
+  return lease !== undefined && lease.until > worker.now() && !worker.isGone(lease.owner);
+}
+
+/** Renews a lease until the returned function is called. */
+export function keepRenewing(worker: Worker, renew: () => Promise<unknown>): () => void {
+  if (worker.deadline !== undefined) return () => {};
+  const timer = setInterval(() => renew().catch(() => {}), LEASE_MS / 4).unref();
+  return () => clearInterval(timer);
+}
+
+/** The wait doubles with each failure. Chance only lengthens it, so it is never shorter than `retry.interval`. */
+export function nextRetry(job: Job, worker: Worker, earlierFailures: number, failure: Failure): Retry {
+  const first = job.retry.interval === 'off' ? DEFAULT_INTERVAL_MS : job.retry.interval;
+  const grown = first * 2 ** Math.min(earlierFailures, 30) * (1 + worker.random() / 4);
+  const wait = Math.max(first, Math.min(grown, LONGEST_BACKOFF_MS * (1 - worker.random() / 5)));
+  return { failures: earlierFailures + 1, notBefore: worker.now() + Math.round(wait), failure };
+}
+
+/** Queues and clocks are not exact, so a task that comes a moment early counts as on time. */
+export function isDue(notBefore: number | undefined, worker: Worker): boolean {
+  return notBefore === undefined || notBefore <= worker.now() + 250;
+}
+
+export interface TimeLimit {
+  /** Aborts when the worker is asked to stop, or must wind up to end before its deadline. */
+  signal: AbortSignal;
+  /** The share of the task's time that is used; 0 with no deadline. */
+  used(): number;
+  isOver(): boolean;
+}
+
+export function timeLimit(worker: Worker): TimeLimit {
+  const { deadline } = worker;
+  if (deadline === undefined) return { signal: worker.signal, used: () => 0, isOver: () => worker.signal.aborted };
+  const start = worker.now();
+  const allowed = Math.max(1, deadline - start - Math.min(60_000, (deadline - start) / 4));
+  const controller = new AbortController();
+  const timer = setTimeout(() => controller.abort(), allowed).unref();
+  const signal = AbortSignal.any([worker.signal, controller.signal]);
+  signal.addEventListener('abort', () => clearTimeout(timer));
+  const used = (): number => (worker.now() - start) / allowed;
+  return { signal, used, isOver: () => signal.aborted || used() >= 1 };
+}
+
+/** Returns a function that waits until `amount` more fits under the rate. */
+export function pacer(worker: Worker, perSecond: number | undefined): (amount: number) => Promise<void> | undefined {
+  let freeAt = 0;
+  return (amount) => {
+    if (perSecond === undefined) return undefined;
+    // A little credit makes up for timers that fire late.
+    freeAt = Math.max(freeAt, worker.now() - 50) + (amount * 1000) / perSecond;
+    return worker.sleep(freeAt - worker.now());
+  };
+}

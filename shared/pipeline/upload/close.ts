@@ -1,0 +1,98 @@
+import pMap from 'p-map';
+import { keyIn } from '../../ledger/keys.ts';
+import type { Commit, Delivery, OpenWindow, WindowRecord } from '../../ledger/records.ts';
+import { MissingBlob } from '../../ledger/store.ts';
+import type { Context } from '../context.ts';
+import { shelve } from '../plan/prune.ts';
+import { dataFilesOf } from '../slice/end.ts';
+import { trackWindow } from '../spans.ts';
+import type { Task } from '../tasks.ts';
+import { dataSlices, editWindow, findOpen, readWindow, totalOf } from '../window.ts';
+
+async function planIfBehind({ job, queue }: Context, behind: boolean | undefined): Promise<void> {
+  if (behind) await queue.send([{ type: 'plan', job: job.name, open: 'behind', redrive: 'overdue' }]);
+}
+
+/** Once a window is fully read, its ranges can be rechecked and the next one can be planned. */
+export async function noteStaged(context: Context, entry: OpenWindow, window: WindowRecord): Promise<void> {
+  if (entry.state !== 'reading' || dataSlices(window).some(({ result }) => !result)) return;
+  const head = await context.ledger.editHead((current) => {
+    const open = findOpen(current, entry.number);
+    if (open?.state !== 'reading') return false;
+    Object.assign(open, { state: 'staged', plan: undefined, bytes: totalOf(window.slices, ({ bytes }) => bytes) });
+    trackWindow(current, window, open.openedAt, context.job.cursor?.lookback ?? 0);
+    return true;
+  });
+  entry.state = 'staged';
+  await planIfBehind(context, head.behind && entry.kind === 'next');
+}
+
+/** Moves a slice's delivered files out of `staged`, where unconfirmed ones stay, and marks it delivered. */
+export async function finishSlice(context: Context, entry: OpenWindow, id: string, delivery: Delivery, quarantine: string[]): Promise<WindowRecord | undefined> {
+  const { job, store } = context;
+  const blobs = delivery.files.flatMap(({ state, blob, settled }) => (state === 'delivered' && blob && settled !== 'resent' ? [blob] : []));
+  const copies = [
+    ...(job.backup.keep > 0 ? blobs : []).map((blob) => [blob, keyIn('backup', blob)] as const),
+    ...quarantine.map((blob) => [blob, keyIn('quarantine', blob)] as const),
+  ];
+  // A blob that is missing was moved by an earlier try.
+  const copy = ([from, to]: readonly [string, string]): Promise<void> =>
+    store.copyBlob(from, to).catch((error) => (error instanceof MissingBlob ? undefined : Promise.reject(error)));
+  await pMap(copies, copy, { concurrency: 32 });
+  await store.remove([...blobs, ...quarantine]);
+  const unconfirmed = delivery.files.filter(({ state }) => state === 'unconfirmed').length;
+  return editWindow(context, entry, ({ slices }) => {
+    const slice = slices.find((one) => one.id === id);
+    // The count only falls, as a person settles files.
+    if (!slice || (slice.state === 'delivered' && (slice.unconfirmed ?? 0) <= unconfirmed)) return false;
+    return Object.assign(slice, { state: 'delivered', unconfirmed });
+  });
+}
+
+/** Every slice has its commit by now, which fences all other attempts: what they staged can go. */
+async function clearStaged({ ledger, store }: Context, { info, slices }: WindowRecord): Promise<void> {
+  const kept = new Set<string | undefined>();
+  for (const { id } of slices.filter(({ unconfirmed }) => unconfirmed)) {
+    const commit = await ledger.read<Commit>(ledger.keys.commit(info.number, id));
+    if (commit && 'files' in commit) for (const { blob } of commit.files) kept.add(blob);
+  }
+  await store.remove((await store.list(ledger.keys.folder('staged', info.number))).filter((key) => !kept.has(key)));
+}
+
+/** In cursor order, a window waits for those before it. */
+export function isWaitedFor(earlier: OpenWindow, entry: OpenWindow): boolean {
+  return earlier.number < entry.number && earlier.state !== 'unconfirmed' && earlier.kind === 'next' && entry.kind === 'next';
+}
+
+async function releaseNext(context: Context, open: OpenWindow[]): Promise<void> {
+  const entry = open.find(({ kind, state }) => kind === 'next' && state !== 'unconfirmed');
+  const slice = entry && (await readWindow(context, entry)).slices.find(({ state }) => state !== 'delivered');
+  if (!entry || slice?.state !== 'staged') return;
+  const task: Task = { type: 'upload', job: context.job.name, window: entry.number, slice: slice.id };
+  await context.queue.send([task]);
+}
+
+/** For a window whose slices are all delivered. Each step can be done again. */
+export async function closeWindow(context: Context, entry: OpenWindow, window: WindowRecord): Promise<void> {
+  const { job, ledger, worker } = context;
+  const { info } = window;
+  const records = totalOf(window.slices, ({ counts }) => counts.written);
+  if (window.closedAt === undefined) {
+    const { afterWindow } = await context.hooks();
+    if (afterWindow && info.kind !== 'resend' && (info.kind !== 'late' || records > 0)) {
+      await afterWindow(info, { records, files: (await dataFilesOf(context, window)).map(({ path = '' }) => path) });
+    }
+    await editWindow(context, entry, (current) => (current.closedAt ??= worker.now()));
+    context.report({ type: 'closed', window: info, records, files: window.numbered });
+  }
+  await clearStaged(context, window);
+  const head = await ledger.editHead((current) => {
+    const open = findOpen(current, entry.number);
+    if (!open) return false;
+    if (window.slices.some(({ unconfirmed }) => unconfirmed)) return Object.assign(open, { state: 'unconfirmed' });
+    current.open.splice(current.open.indexOf(open), 1);
+    return shelve(job, current, entry.number, worker.now());
+  });
+  if (window.ordered) await releaseNext(context, head.open);
+  await planIfBehind(context, head.behind && !head.open.some(({ kind, state }) => kind === 'next' && state === 'reading'));
+}

@@ -1,0 +1,109 @@
+import { FerryError, kindOf, toFailure } from '../../errors.ts';
+import type { Delivery, Head } from '../../ledger/records.ts';
+import { type Context, reportFailure } from '../context.ts';
+import type { UploadTask } from '../tasks.ts';
+import { isDue, nextRetry, PROMPT_RETRIES_MS, type TimeLimit } from '../timing.ts';
+import { findOpen } from '../window.ts';
+import { isSettled } from './files.ts';
+import { Fenced, Journal } from './journal.ts';
+import { endOutage, mayConnect, noteOutage } from './outage.ts';
+import { PartnerDown } from './partner.ts';
+import { sendFiles } from './send.ts';
+
+const POLL_MS = 200;
+const LONGEST_BUSY_WAIT_MS = 30_000;
+
+export interface Work {
+  context: Context;
+  task: UploadTask;
+  head: Head;
+  key: string;
+  delivery: Delivery;
+  ordered: boolean;
+  limit: TimeLimit;
+}
+
+const unsent = ({ files }: Delivery): number => files.filter((file) => !isSettled(file)).length;
+
+/** One attempt at the files. `held`: another worker has them. `over`: this worker has no more to do with them. */
+async function attemptOnce(work: Work): Promise<unknown[] | 'held' | 'over'> {
+  const { context, task, key, ordered, limit } = work;
+  await context.partner.use(async () => {});
+  await endOutage(context, work.head, task);
+  const journal = await Journal.take(context, key, work.delivery);
+  if (!journal) return 'held';
+  let errors: unknown[] = [];
+  try {
+    // A worker that slept past the pruning of its window has just made that record anew.
+    if (!findOpen(await context.ledger.head(), task.window)) return 'over';
+    errors = await sendFiles({ context, ref: task, journal, ordered, limit });
+    work.delivery = journal.delivery;
+    if (unsent(journal.delivery) === 0) Object.assign(journal.delivery, { retry: undefined, parked: undefined });
+  } finally {
+    await journal.release().catch((error) => (error instanceof Fenced ? errors.push(error) : Promise.reject(error)));
+  }
+  return errors.some((error) => error instanceof Fenced) ? 'over' : errors;
+}
+
+/** Tries again at once while faults look passing, or files keep getting through. Returns the error that ended it. */
+async function attemptPromptly(work: Work): Promise<{ error: unknown } | 'held' | 'over'> {
+  const { context, limit } = work;
+  for (let retries = 0; ; ) {
+    const before = unsent(work.delivery);
+    const errors = await attemptOnce(work).catch((error) => (error instanceof PartnerDown ? [error] : Promise.reject(error)));
+    if (typeof errors === 'string') return errors;
+    if (unsent(work.delivery) < before) retries = 0;
+    const error = errors.find((one) => one instanceof PartnerDown) ?? errors[0];
+    const passing = !(error instanceof PartnerDown) && errors.some((one) => kindOf(one) === 'transient');
+    const wait = PROMPT_RETRIES_MS[retries++];
+    if (!passing || wait === undefined || limit.isOver() || unsent(work.delivery) === 0) return { error };
+    await context.worker.sleep(wait);
+  }
+}
+
+async function retryLater({ context, task, head, key, delivery }: Work, error: unknown): Promise<void> {
+  const { job, ledger, queue, worker } = context;
+  const failure = toFailure(error);
+  const event = { step: 'upload', window: task.window, slice: task.slice, failure } as const;
+  if (error instanceof PartnerDown && job.retry.interval !== 'off') {
+    if (await noteOutage(context, head, task, failure)) await reportFailure(context, event);
+    return;
+  }
+  const retry = nextRetry(job, worker, delivery.retry?.failures ?? 0, failure);
+  const parked = job.retry.interval === 'off' || retry.failures >= job.retry.attempts;
+  await ledger.update<Delivery>(key, (current) => (current && unsent(current) > 0 ? { ...current, retry, parked } : undefined));
+  await reportFailure(context, { ...event, parked });
+  if (!parked) await queue.send([{ ...task, now: false, waits: 0 }], retry.notBefore - worker.now());
+}
+
+/** Gets a slice's files to the partner, or arranges the next try. Returns the record once all are settled. */
+export async function deliver(work: Work): Promise<Delivery | undefined> {
+  const { context, task, limit } = work;
+  const { partner, queue, worker } = context;
+  const before = unsent(work.delivery);
+  if (before === 0) return work.delivery;
+  if (work.delivery.parked) return undefined;
+  const { notBefore = 0 } = work.delivery.retry ?? {};
+  if (!task.now && !isDue(notBefore, worker)) return void queue.wake?.(notBefore);
+  if (!(await mayConnect(context, work.head))) return undefined;
+
+  let result = await partner.reserve(before, () => attemptPromptly(work));
+  // A process can wait for other workers; a function hands the wait to the queue.
+  while ((result === 'busy' || result === 'held') && worker.deadline === undefined && !limit.isOver()) {
+    await worker.sleep(POLL_MS);
+    result = await partner.reserve(before, () => attemptPromptly(work));
+  }
+  if (result === 'busy' && !worker.signal.aborted) {
+    const waits = (task.waits ?? 0) + 1;
+    await queue.send([{ ...task, waits }], Math.min(LONGEST_BUSY_WAIT_MS, 500 * 2 ** waits) * (0.5 + worker.random() / 2));
+  }
+  if (typeof result === 'string') return undefined;
+  if (unsent(work.delivery) === 0) return work.delivery;
+  if (worker.signal.aborted) return undefined;
+  if (result.error === undefined && unsent(work.delivery) < before) return void (await queue.send([{ ...task, waits: 0 }]));
+  const tooSlow = new FerryError('refused', 'No file could be sent in the time that a function has.', {
+    next: 'Lower files.maxBytes for later windows, and send these with `ferry retry` on the same --state.',
+  });
+  await retryLater(work, result.error ?? tooSlow);
+  return undefined;
+}

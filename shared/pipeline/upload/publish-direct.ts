@@ -1,0 +1,31 @@
+import { Readable } from 'node:stream';
+import { holdsSameFile, writeWhole } from './body.ts';
+import { type Handover, nameTaken, type Outcome } from './publish.ts';
+
+/** For a server that cannot rename: the file grows under its final name, and `NAME.done` says that it is whole. */
+export async function publishDirectly({ context, journal, file, signal, turn }: Handover): Promise<Outcome> {
+  const { partner } = context;
+  const marker = `${file.path}.done`;
+  await turn;
+  if (file.state === 'intent') {
+    const [marked, size] = await partner.use(async (session) => [await session.size(marker), await session.size(file.path)]);
+    if (typeof marked === 'number') return 'delivered';
+    if (size !== file.bytes) return 'unconfirmed';
+  } else {
+    if (file.state === 'pending') {
+      await partner.use(async (session) => {
+        const size = await session.size(file.path);
+        if (typeof size === 'number' && !(size === file.bytes && (await holdsSameFile(session, file.path, file)))) {
+          throw nameTaken(file.path);
+        }
+      });
+      // From here on, whatever has this name is our own unfinished file.
+      await journal.record(file, { state: 'claimed' });
+    }
+    await writeWhole(context, file, file.path, signal);
+    if (file.role !== 'data') return 'delivered';
+    await journal.record(file, { state: 'intent' });
+  }
+  await partner.use((session) => session.write(marker, Readable.from([]), marker), true);
+  return 'delivered';
+}

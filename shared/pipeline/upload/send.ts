@@ -1,0 +1,83 @@
+import pMap from 'p-map';
+import { kindOf } from '../../errors.ts';
+import type { DeliveryFile } from '../../ledger/records.ts';
+import type { Context } from '../context.ts';
+import { temporaryPath } from '../names.ts';
+import type { SliceRef } from '../tasks.ts';
+import type { TimeLimit } from '../timing.ts';
+import { isSettled } from './files.ts';
+import { Fenced, type Journal } from './journal.ts';
+import { publishByRename, unlessRefused } from './publish.ts';
+import { publishDirectly } from './publish-direct.ts';
+
+/** Files that wait for the ledger hold no connection, so more are under way than the connections take. */
+const FILES_AWAITING_LEDGER = 32;
+
+export interface Round {
+  context: Context;
+  ref: SliceRef;
+  journal: Journal;
+  ordered: boolean;
+  limit: TimeLimit;
+}
+
+/** Earlier attempts are fenced by now, so a temporary file of theirs that has no intent will never get one. */
+async function clearLitter({ context, journal }: Round): Promise<void> {
+  const { job, partner } = context;
+  const { delivery, attempt } = journal;
+  const paths = delivery.litter
+    .filter((other) => other !== attempt)
+    .flatMap((other) =>
+      delivery.files.flatMap((file, index) => {
+        const path = temporaryPath(job, file.path, other, index);
+        return file.state === 'pending' ? [path] : [];
+      }),
+    );
+  const remove = (path: string): Promise<unknown> => partner.use((session) => unlessRefused(session.remove(path)));
+  await pMap(paths, remove, { concurrency: partner.capacity });
+  delivery.litter = [attempt];
+}
+
+/** Sends a delivery's unsettled files. Returns the errors met, once nothing is under way. */
+export async function sendFiles(round: Round): Promise<unknown[]> {
+  const { context, ref, journal, ordered, limit } = round;
+  const { job, worker } = context;
+  const errors: unknown[] = [];
+  const published: Promise<unknown>[] = [];
+  // One refused file need not keep the others back, but a broken link or a lost hold does.
+  const mustStop = (): boolean => limit.isOver() || errors.some((error) => ordered || kindOf(error) !== 'refused');
+
+  async function publish(file: DeliveryFile, index: number): Promise<void> {
+    if (mustStop()) throw errors[0] ?? limit.signal.reason ?? new Error('The time is up.');
+    const follows = ordered || file.role !== 'data';
+    const turn = follows ? published[index - 1] : undefined;
+    const temporary = temporaryPath(job, file.path, journal.attempt, index);
+    // An intent is finished in the way that it was begun, even if the job has changed since.
+    const direct = file.state === 'pending' ? job.destination.publish === 'direct' : file.temporary === undefined;
+    const state = await (direct ? publishDirectly : publishByRename)({ context, journal, file, temporary, signal: limit.signal, turn });
+    Object.assign(file, { state, at: worker.now() });
+  }
+
+  async function send(file: DeliveryFile, index: number): Promise<void> {
+    if (isSettled(file)) return;
+    const skipped = mustStop();
+    try {
+      await (published[index] = publish(file, index));
+      await journal.save();
+      const where = { window: ref.window, slice: ref.slice, file: file.path };
+      if (file.state === 'unconfirmed') context.report({ type: 'unconfirmed', ...where });
+      else context.report({ type: 'delivered', ...where, records: file.records, bytes: file.bytes });
+    } catch (error) {
+      if (!skipped && !errors.includes(error) && (error instanceof Fenced || !limit.isOver())) errors.push(error);
+    }
+  }
+
+  try {
+    await clearLitter(round);
+  } catch (error) {
+    return [error];
+  }
+  await pMap(journal.delivery.files, send, { concurrency: context.partner.capacity + FILES_AWAITING_LEDGER });
+  if (!limit.isOver() && errors.every((error) => kindOf(error) === 'refused')) journal.delivery.litter = [];
+  return errors;
+}
