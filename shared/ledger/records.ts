@@ -11,6 +11,7 @@ export interface Head {
   /** What the position refers to. */
   identity?: Record<string, string> | undefined;
   cursorKind?: CursorKind | undefined;
+  timezone?: string | undefined;
   position?: string | undefined;
   memo?: Json | undefined;
   nextWindow: number;
@@ -30,6 +31,8 @@ export interface Head {
   backups: ClosedRun[];
   history: ClosedRun[];
   sweptAt?: number | undefined;
+  /** What the webhook was last told. */
+  failing?: boolean | undefined;
 }
 
 export interface OpenWindow {
@@ -41,6 +44,7 @@ export interface OpenWindow {
   openedAt: number;
   /** When to send its tasks again. */
   dueAt: number;
+  files: number;
   bytes: number;
   /** The first state of the window's record, so that one write both plans a window and moves the position. */
   plan?: WindowRecord | undefined;
@@ -72,6 +76,8 @@ export interface PlanNotes {
   at: number;
   failure?: Failure | undefined;
   heldBy?: Horizon['heldBy'];
+  /** `staging.maxBytes` kept the window from being planned. */
+  full?: boolean | undefined;
   /** Records past the position. */
   waiting?: number | undefined;
   /** Records with no cursor value, unless the job ignores them. */
@@ -108,6 +114,8 @@ export interface Slice extends Piece {
   span?: Pick<Span, 'id' | 'keys' | 'records' | 'indices'> | undefined;
   /** In a resend: the files to copy. No `paths` means all of that slice's. */
   copyOf?: { window: number; slice: string; paths?: string[] | undefined } | undefined;
+  /** A person gave it up: it commits with no records. */
+  abandoned?: boolean | undefined;
   sentAt?: number | undefined;
   retry?: Retry | undefined;
   result?: SliceResult | undefined;
@@ -169,8 +177,8 @@ export interface DeliveryFile extends StagedFile {
   /** With an intent: the whole file that is to be published. */
   temporary?: string | undefined;
   at?: number | undefined;
-  /** How a person settled it. */
-  settled?: 'confirmed' | 'resent' | undefined;
+  /** It was unconfirmed, until a person said that it arrived. */
+  confirmed?: boolean | undefined;
 }
 
 export interface Lease {

@@ -27,8 +27,6 @@ export interface Context extends LedgerContext {
   queue: Queue;
   report: Report;
   partner: Partner;
-  /** The deliveries that this worker is making now. */
-  delivering: Set<string>;
   source(): Promise<Source>;
   description(): Promise<Description>;
   output(): Promise<Output>;
@@ -42,7 +40,8 @@ export interface ContextOptions extends Pick<Context, 'job' | 'store' | 'queue' 
 }
 
 export function openLedger(job: LedgerContext['job'], store: Store, worker: Worker): LedgerContext {
-  const pause = (conflicts: number): Promise<void> => worker.sleep(worker.random() * Math.min(500, 10 * 2 ** conflicts));
+  const pause = (conflicts: number): Promise<void> =>
+    worker.sleep(worker.random() * Math.min(500, 10 * 2 ** conflicts));
   return { job, store, worker, ledger: new Ledger(store, job.name, pause) };
 }
 
@@ -69,7 +68,6 @@ export function openContext({ job, store, queue, worker, report, adapters }: Con
     queue,
     report,
     partner,
-    delivering: new Set(),
     source,
     description,
     output: lazy(async () => (await import('../formats/index.ts')).openOutput(job, await description())),
@@ -85,7 +83,10 @@ export function openContext({ job, store, queue, worker, report, adapters }: Con
 }
 
 /** Tells the host and the `onError` hook. */
-export async function reportFailure(context: Context, event: Omit<Extract<PipelineEvent, { type: 'failed' }>, 'type'>): Promise<void> {
+export async function reportFailure(
+  context: Context,
+  event: Omit<Extract<PipelineEvent, { type: 'failed' }>, 'type'>,
+): Promise<void> {
   context.report({ type: 'failed', ...event });
   const failure: Failure = event.failure;
   try {

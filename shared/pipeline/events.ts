@@ -8,6 +8,7 @@ interface InSlice {
 
 /** What the pipeline tells its host, for logs, metrics and progress. No event holds a secret. */
 export type PipelineEvent =
+  | { type: 'waiting'; for: string }
   | { type: 'planned'; window: WindowInfo; slices: number; records: number }
   | ({ type: 'reading'; records: number } & InSlice)
   | ({ type: 'staged'; counts: Counts; files: number; bytes: number } & InSlice)

@@ -44,8 +44,9 @@ function joinInto(span: Span, other: Span): void {
 
 function spansOf(window: WindowRecord, since: number, lookback: number): Span[] {
   const spans: Span[] = [];
+  const abandoned = new Set(window.slices.filter((slice) => slice.abandoned).map(({ to }) => to));
   for (const { id, from, to, tracked, result } of dataSlices(window)) {
-    if (!tracked || !result) continue;
+    if (!tracked || !result || abandoned.has(to)) continue;
     const span: Span = {
       id: `${window.info.number}/${id}`,
       from,
@@ -64,7 +65,7 @@ function spansOf(window: WindowRecord, since: number, lookback: number): Span[] 
   return spans;
 }
 
-function applyRepair(head: Head, { span: repaired, from, to, result }: Slice, checkedAt: number): void {
+function applyRepair(head: Head, { span: repaired, from, to, result, abandoned }: Slice, checkedAt: number): void {
   const span = head.spans.find(({ id }) => id === repaired?.id);
   if (!span || !result) return;
   if (result.keys) span.keys.push(result.keys);
@@ -72,7 +73,7 @@ function applyRepair(head: Head, { span: repaired, from, to, result }: Slice, ch
   span.records += result.counts.read;
   span.tally = result.tally;
   span.repair = undefined;
-  if (span.until <= checkedAt) head.spans.splice(head.spans.indexOf(span), 1);
+  if (abandoned || span.until <= checkedAt) head.spans.splice(head.spans.indexOf(span), 1);
 }
 
 /** Notes what a window that is fully read means for later rechecks. */
@@ -81,5 +82,6 @@ export function trackWindow(head: Head, window: WindowRecord, openedAt: number, 
   const { cursorKind } = head;
   if (info.kind === 'next') for (const span of spansOf(window, openedAt, lookback)) addSpan(head, span, lookback);
   if (info.kind === 'late') for (const slice of dataSlices(window)) applyRepair(head, slice, openedAt);
-  if (info.kind === 'manual' && cursorKind) head.strays = head.strays.filter((stray) => !covers(cursorKind, info, stray));
+  if (info.kind === 'manual' && cursorKind)
+    head.strays = head.strays.filter((stray) => !covers(cursorKind, info, stray));
 }

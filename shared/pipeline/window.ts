@@ -87,7 +87,8 @@ export async function sendSlices({ job, queue }: Context, window: number, slices
 
 function needsEnd({ files }: Job, window: WindowRecord): boolean {
   const { kind } = window.info;
-  if (kind === 'resend') return false;
+  // A done marker would vouch for a window that is not whole.
+  if (kind === 'resend' || window.slices.some(({ abandoned }) => abandoned)) return false;
   return window.numbered > 0 ? Boolean(files.manifest ?? files.doneMarker) : files.empty && kind !== 'late';
 }
 
@@ -99,7 +100,9 @@ export function startSlices(job: Job, window: WindowRecord, now: number): Slice[
     window.slices.push({ id: END_SLICE, state: 'waiting', records: 0 });
   }
   const room = job.source.connections - data.filter(({ state }) => state === 'reading').length;
-  const started = (allDelivered ? window.slices : data).filter(({ state }) => state === 'waiting').slice(0, Math.max(0, room));
+  const started = (allDelivered ? window.slices : data)
+    .filter(({ state }) => state === 'waiting')
+    .slice(0, Math.max(0, room));
   for (const slice of started) Object.assign(slice, { state: 'reading', sentAt: now });
   return started;
 }

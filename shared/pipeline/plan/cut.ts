@@ -17,7 +17,8 @@ const MAX_SLICES = 1000;
 /** A whole number of files, so that a slice whose cut is exact ends with a full one. */
 export function sliceRecords({ files: { maxRecords, maxBytes } }: Job): number {
   const byBytes = maxBytes === undefined ? Infinity : Math.ceil(maxBytes / RECORD_BYTES);
-  if (maxRecords === undefined) return Math.min(UNSPLIT_RECORDS, byBytes * SLICE_FILES, Math.max(byBytes, SLICE_RECORDS) * 4);
+  if (maxRecords === undefined)
+    return Math.min(UNSPLIT_RECORDS, byBytes * SLICE_FILES, Math.max(byBytes, SLICE_RECORDS) * 4);
   const records = Math.min(SLICE_RECORDS, Math.min(maxRecords, byBytes) * SLICE_FILES);
   return Math.max(1, Math.floor(records / maxRecords)) * maxRecords;
 }
@@ -38,7 +39,12 @@ export async function cutWindow(context: Context, scope: Scope, bounded: boolean
   return source.cut(scope, { records: records * Math.ceil(pieces.length / MAX_SLICES), limit, ordered });
 }
 
-export async function chooseIndices(context: Context, head: Head, kind: 'next' | 'manual', scope: Scope): Promise<string[] | undefined> {
+export async function chooseIndices(
+  context: Context,
+  head: Head,
+  kind: 'next' | 'manual',
+  scope: Scope,
+): Promise<string[] | undefined> {
   const hooks = await context.hooks();
   return hooks.indices?.(await describeWindow(context, head, kind, scope));
 }

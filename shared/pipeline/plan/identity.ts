@@ -6,7 +6,12 @@ import type { Context } from '../context.ts';
 export async function identityOf(context: Context): Promise<Record<string, string>> {
   const { job } = context;
   const { identity, cursorKind } = await context.description();
-  return { 'source.type': job.source.type, ...identity, 'cursor.field': job.cursor?.field ?? '', 'cursor type': cursorKind ?? '' };
+  return {
+    'source.type': job.source.type,
+    ...identity,
+    'cursor.field': job.cursor?.field ?? '',
+    'cursor type': cursorKind ?? '',
+  };
 }
 
 /** A position means nothing against another table or cursor, and to read on from it would skip or repeat records. */

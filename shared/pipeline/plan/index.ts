@@ -4,7 +4,7 @@ import type { PlanNotes } from '../../ledger/records.ts';
 import { type Context, reportFailure } from '../context.ts';
 import type { PlanTask } from '../tasks.ts';
 import { planManual } from './manual.ts';
-import { countLeftOut, planNext } from './next.ts';
+import { countLeftOut, isStagingFull, planNext } from './next.ts';
 import { prune } from './prune.ts';
 import { recheck } from './recheck.ts';
 import { redrive } from './redrive.ts';
@@ -39,7 +39,7 @@ export async function plan(context: Context, task: PlanTask): Promise<Planned | 
     await reportFailure(context, { step: 'plan', failure: notes.failure });
   }
   await context.ledger.editHead((current) => {
-    current.lastPlan = notes;
+    current.lastPlan = { ...notes, full: !planned && isStagingFull(current, context.job.staging.maxBytes) };
   });
   return planned;
 }

@@ -16,7 +16,9 @@ export async function parseRange(context: Context, typed: Range): Promise<Range>
       next: 'Leave out from and to, or add cursor.field to the job.',
     });
   }
-  const [from, to] = [typed.from, typed.to].map((text) => (text === undefined ? undefined : parseCursor(cursorKind, text, context.job.timezone)));
+  const [from, to] = [typed.from, typed.to].map((text) =>
+    text === undefined ? undefined : parseCursor(cursorKind, text, context.job.timezone),
+  );
   if (from !== undefined && to !== undefined && compareCursors(cursorKind, from, to) >= 0) {
     throw new FerryError('usage', `The range is empty: from (${from}) is not before to (${to}).`, {
       next: 'A range holds the values after from, up to and including to.',
@@ -26,7 +28,10 @@ export async function parseRange(context: Context, typed: Range): Promise<Range>
 }
 
 /** Exports a range, or the whole source, whatever the position, and leaves the position as it is. */
-export async function planManual(context: Context, { id, parameters, ...typed }: ManualWindow): Promise<Planned | undefined> {
+export async function planManual(
+  context: Context,
+  { id, parameters, ...typed }: ManualWindow,
+): Promise<Planned | undefined> {
   const { job } = context;
   const known = Object.keys(job.source.parameters);
   const unknown = Object.keys(parameters ?? {}).find((name) => !known.includes(name));

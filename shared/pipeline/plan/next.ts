@@ -33,7 +33,10 @@ export function isStagingFull(head: Head, maxBytes: number): boolean {
 
 /** One window is read at a time, so an outage of the source piles nothing up. */
 function hasRoom(job: Job, head: Head): boolean {
-  return !head.open.some(({ kind, state }) => kind === 'next' && state === 'reading') && !isStagingFull(head, job.staging.maxBytes);
+  return (
+    !head.open.some(({ kind, state }) => kind === 'next' && state === 'reading') &&
+    !isStagingFull(head, job.staging.maxBytes)
+  );
 }
 
 export function lowerBound(job: Job, head: Head, kind: CursorKind): { from?: string; shown?: string } {
@@ -48,25 +51,52 @@ export async function findNextWindow(context: Context, head: Head): Promise<Next
   const { cursorKind } = await context.description();
   const horizon = cursorKind ? await (await context.source()).horizon(head.memo) : {};
   const { from, shown } = cursorKind ? lowerBound(context.job, head, cursorKind) : {};
-  if (cursorKind && (horizon.to === undefined || (from !== undefined && compareCursors(cursorKind, horizon.to, from) <= 0))) {
-    return { shown: { from: shown, to: shown }, range: { from, to: from }, pieces: [], horizon, moves: false, behind: false };
+  if (
+    cursorKind &&
+    (horizon.to === undefined || (from !== undefined && compareCursors(cursorKind, horizon.to, from) <= 0))
+  ) {
+    return {
+      shown: { from: shown, to: shown },
+      range: { from, to: from },
+      pieces: [],
+      horizon,
+      moves: false,
+      behind: false,
+    };
   }
   const indices = await chooseIndices(context, head, 'next', { from: shown, to: horizon.to });
   const pieces = await cutWindow(context, { from, to: horizon.to, indices }, cursorKind !== undefined);
   const to = pieces.at(-1)?.to ?? horizon.to;
   const moves = cursorKind !== undefined;
-  return { shown: { from: shown, to }, range: { from, to }, pieces, indices, horizon, moves, behind: to !== horizon.to };
+  return {
+    shown: { from: shown, to },
+    range: { from, to },
+    pieces,
+    indices,
+    horizon,
+    moves,
+    behind: to !== horizon.to,
+  };
 }
 
 /** Records can still appear near the present. A number has no age, so there the newest window counts as near. */
-function isTracked({ job, worker }: Context, kind: CursorKind | undefined, next: NextWindow, to: string | undefined): boolean {
+function isTracked(
+  { job, worker }: Context,
+  kind: CursorKind | undefined,
+  next: NextWindow,
+  to: string | undefined,
+): boolean {
   const { lookback = 0 } = job.cursor ?? {};
   if (lookback === 0 || to === undefined) return false;
   if (kind === 'number') return !next.behind;
   return to === next.horizon.to || toDateTime(to, job.timezone).toMillis() > worker.now() - lookback;
 }
 
-export async function planNext(context: Context, head: Head, id: string | undefined): Promise<{ planned?: Planned | undefined; heldBy?: Horizon['heldBy'] }> {
+export async function planNext(
+  context: Context,
+  head: Head,
+  id: string | undefined,
+): Promise<{ planned?: Planned | undefined; heldBy?: Horizon['heldBy'] }> {
   const { job, ledger, worker } = context;
   const repeated = await findRequested(context, head, id);
   if (repeated) return { planned: repeated, heldBy: head.lastPlan?.heldBy };
@@ -74,7 +104,9 @@ export async function planNext(context: Context, head: Head, id: string | undefi
   const { cursorKind } = await context.description();
   if (!hasRoom(job, head)) {
     // A full export that is still being read already stands for this one.
-    const current = await ledger.editHead((edited) => !hasRoom(job, edited) && cursorKind !== undefined && (edited.behind = true));
+    const current = await ledger.editHead(
+      (edited) => !hasRoom(job, edited) && cursorKind !== undefined && (edited.behind = true),
+    );
     return hasRoom(job, current) ? planNext(context, current, id) : {};
   }
 
@@ -82,7 +114,7 @@ export async function planNext(context: Context, head: Head, id: string | undefi
   const { range, indices, horizon } = next;
   const advance = (current: Head): boolean => {
     if (current.position !== head.position || current.paused || !hasRoom(job, current)) return false;
-    Object.assign(current, { identity, cursorKind, memo: horizon.memo, behind: next.behind });
+    Object.assign(current, { identity, cursorKind, timezone: job.timezone, memo: horizon.memo, behind: next.behind });
     if (!next.moves) return true;
     current.position = range.to;
     if (next.pieces.length === 0 && job.cursor && isTracked(context, cursorKind, next, range.to)) {
@@ -96,7 +128,10 @@ export async function planNext(context: Context, head: Head, id: string | undefi
     await ledger.editHead(advance);
     return { heldBy: horizon.heldBy };
   }
-  const slices = toSlices(next.pieces).map((slice) => ({ ...slice, tracked: isTracked(context, cursorKind, next, slice.to) }));
+  const slices = toSlices(next.pieces).map((slice) => ({
+    ...slice,
+    tracked: isTracked(context, cursorKind, next, slice.to),
+  }));
   const claim = (current: Head): typeof slices | undefined => (advance(current) ? structuredClone(slices) : undefined);
   const planned = await openWindow(context, head, { kind: 'next', range: next.shown, id, indices, claim });
   return { planned, heldBy: horizon.heldBy };

@@ -27,7 +27,12 @@ export interface Draft {
 }
 
 /** The next window's facts, with the result of its `beforeWindow` hook. */
-export async function describeWindow(context: Context, head: Head, kind: WindowInfo['kind'], range: Range): Promise<WindowInfo> {
+export async function describeWindow(
+  context: Context,
+  head: Head,
+  kind: WindowInfo['kind'],
+  range: Range,
+): Promise<WindowInfo> {
   const { job, worker } = context;
   const time = nextWindowTime(worker.now(), head.lastTime, job.timezone);
   const facts = { job: job.name, number: head.nextWindow, kind, from: range.from, to: range.to, time };
@@ -39,11 +44,16 @@ function summarize({ info, slices }: WindowRecord): Planned {
   return { ...info, slices: slices.length, records: slices.reduce((sum, { records }) => sum + records, 0) };
 }
 
-export async function findRequested({ ledger }: Context, head: Head, id: string | undefined): Promise<Planned | undefined> {
+export async function findRequested(
+  { ledger }: Context,
+  head: Head,
+  id: string | undefined,
+): Promise<Planned | undefined> {
   const number = head.requests.find(([seen]) => seen === id)?.[1];
   if (number === undefined) return undefined;
   const window =
-    head.open.find((entry) => entry.number === number)?.plan ?? (await ledger.read<WindowRecord>(ledger.keys.window(number)));
+    head.open.find((entry) => entry.number === number)?.plan ??
+    (await ledger.read<WindowRecord>(ledger.keys.window(number)));
   return window && summarize(window);
 }
 
@@ -66,7 +76,17 @@ export async function openWindow(context: Context, known: Head, draft: Draft): P
       window = { info, ordered: job.files.order === 'cursor', fields, parameters, indices, slices, numbered: 0 };
       startSlices(job, window, now);
       const { number, from } = info;
-      current.open.push({ number, kind, from, state: 'reading', openedAt: now, dueAt: now + OVERDUE_MS, bytes: 0, plan: window });
+      current.open.push({
+        number,
+        kind,
+        from,
+        state: 'reading',
+        openedAt: now,
+        dueAt: now + OVERDUE_MS,
+        files: 0,
+        bytes: 0,
+        plan: window,
+      });
       current.requests = [...current.requests.slice(1 - REMEMBERED_REQUESTS), [id, number]];
       current.nextWindow++;
       current.lastTime = info.time;
@@ -76,7 +96,11 @@ export async function openWindow(context: Context, known: Head, draft: Draft): P
     if (window && opened === info.number) {
       const planned = summarize(window);
       context.report({ type: 'planned', window: info, slices: planned.slices, records: planned.records });
-      await sendSlices(context, info.number, window.slices.filter(({ state }) => state === 'reading'));
+      await sendSlices(
+        context,
+        info.number,
+        window.slices.filter(({ state }) => state === 'reading'),
+      );
       return planned;
     }
     if (opened !== undefined || !wanted) return findRequested(context, head, id);

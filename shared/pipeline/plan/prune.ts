@@ -1,7 +1,7 @@
 import pMap from 'p-map';
+import type { Job } from '../../job/schema.ts';
 import { type Area, windowOfKey } from '../../ledger/keys.ts';
 import type { ClosedRun, Head } from '../../ledger/records.ts';
-import type { Job } from '../../job/schema.ts';
 import type { Context } from '../context.ts';
 import { findOpen } from '../window.ts';
 
@@ -26,7 +26,8 @@ export function shelve(job: Job, head: Head, number: number, now: number): void 
     if (shelf === 'backups' && job.backup.keep === 0) continue;
     const added: ClosedRun = { first: number, last: number, since: now, closedAt: now };
     const joins = (run: ClosedRun): boolean =>
-      now - run.since <= periodOf(job, shelf) / RUNS_PER_PERIOD && (run.last === number - 1 || run.first === number + 1);
+      now - run.since <= periodOf(job, shelf) / RUNS_PER_PERIOD &&
+      (run.last === number - 1 || run.first === number + 1);
     for (const run of head[shelf].filter(joins)) {
       added.first = Math.min(added.first, run.first);
       added.last = Math.max(added.last, run.last);

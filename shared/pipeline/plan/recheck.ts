@@ -13,17 +13,22 @@ export async function recheck(context: Context, head: Head): Promise<void> {
   const checkedAt = context.worker.now();
   const tallies = await (await context.source()).tally(spans.map(({ from, to, indices }) => ({ from, to, indices })));
   const changed = spans.filter(({ tally }, index) => !tally || !sameTally(tally, tallies[index] ?? {}));
-  const expired = new Set(spans.filter((span) => span.until <= checkedAt && !changed.includes(span)).map(({ id }) => id));
+  const expired = new Set(
+    spans.filter((span) => span.until <= checkedAt && !changed.includes(span)).map(({ id }) => id),
+  );
   if (expired.size > 0) {
     await context.ledger.editHead((current) => {
-      current.spans = current.spans.filter(({ id, until, repair }) => !expired.has(id) || until > checkedAt || repair !== undefined);
+      current.spans = current.spans.filter(
+        ({ id, until, repair }) => !expired.has(id) || until > checkedAt || repair !== undefined,
+      );
     });
   }
   if (changed.length === 0) return;
 
   const ids = new Set(changed.map(({ id }) => id));
   const latest = await context.ledger.head();
-  const due = (current: Head): Head['spans'] => current.spans.filter(({ id, repair }) => ids.has(id) && repair === undefined);
+  const due = (current: Head): Head['spans'] =>
+    current.spans.filter(({ id, repair }) => ids.has(id) && repair === undefined);
   await openWindow(context, latest, {
     kind: 'late',
     range: { from: changed[0]?.from, to: due(latest).at(-1)?.to },
@@ -32,7 +37,15 @@ export async function recheck(context: Context, head: Head): Promise<void> {
       const slices = due(current).map((span, index): Slice => {
         const { id, from, to, keys, records, indices } = span;
         span.repair = number;
-        return { id: String(index + 1), state: 'waiting', from, to, records: 0, tracked: true, span: { id, keys: [...keys], records, indices } };
+        return {
+          id: String(index + 1),
+          state: 'waiting',
+          from,
+          to,
+          records: 0,
+          tracked: true,
+          span: { id, keys: [...keys], records, indices },
+        };
       });
       return slices.length > 0 ? slices : undefined;
     },

@@ -12,7 +12,7 @@ async function tasksOf(context: Context, entry: OpenWindow, mode: PlanTask['redr
   const common = { job: context.job.name, window: entry.number, now: mode === 'now' };
   const overdueBefore = mode === 'overdue' ? context.worker.now() - OVERDUE_MS : Infinity;
   // With every slice delivered, an upload task closes the window.
-  const unfinished = slices.filter(({ state }) => state !== 'delivered');
+  const unfinished = slices.filter(({ state, unconfirmed }) => state !== 'delivered' || unconfirmed);
   return (unfinished.length > 0 ? unfinished : slices.slice(-1)).flatMap(({ id, state, sentAt = 0 }): Work[] => {
     if (state === 'waiting' || (state === 'reading' && sentAt > overdueBefore)) return [];
     return [{ ...common, type: state === 'reading' ? 'slice' : 'upload', slice: id }];
@@ -39,7 +39,7 @@ async function probeOf(context: Context, staged: OpenWindow[], mode: PlanTask['r
 export async function redrive(context: Context, mode: PlanTask['redrive']): Promise<Head> {
   const { ledger, queue, worker } = context;
   const now = worker.now();
-  const isDue = (entry: OpenWindow): boolean => entry.state !== 'unconfirmed' && (mode !== 'overdue' || entry.dueAt <= now);
+  const isDue = (entry: OpenWindow): boolean => mode !== 'overdue' || entry.dueAt <= now;
   const known = await ledger.head();
   const due = known.open.filter(isDue);
   if (due.length === 0 && !known.outage) return known;

@@ -11,7 +11,14 @@ import { toBytes } from './keys.ts';
 const CLOSES_IN_FLIGHT = 16;
 
 export function textFile(role: StagedFile['role'], path: string, text: string): StagedFile & { path: string } {
-  return { role, path, text, records: 0, bytes: Buffer.byteLength(text), sha256: createHash('sha256').update(text).digest('hex') };
+  return {
+    role,
+    path,
+    text,
+    records: 0,
+    bytes: Buffer.byteLength(text),
+    sha256: createHash('sha256').update(text).digest('hex'),
+  };
 }
 
 /** One try at a slice. All that it writes has keys of its own, so it counts for nothing until its commit wins. */

@@ -36,7 +36,8 @@ export async function* onlyKeys(batches: AsyncIterable<Batch>, sorted: BigUint64
   for await (const { records, keys } of batches) {
     const chosen: number[] = [];
     for (const [index, key] of hashKeys(keys).entries()) if (take(key)) chosen.push(index);
-    const pick = (items: Packed): Packed => (items.ends.length === 0 ? items : pack(chosen.map((index) => itemAt(items, index))));
+    const pick = (items: Packed): Packed =>
+      items.ends.length === 0 ? items : pack(chosen.map((index) => itemAt(items, index)));
     if (chosen.length > 0) yield { records: pick(records), keys: pick(keys) };
   }
 }

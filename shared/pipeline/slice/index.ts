@@ -39,7 +39,11 @@ interface Work {
   canSplit: boolean;
 }
 
-async function stage({ context, task, window, slice, limit, canSplit }: Work, attempt: Attempt): Promise<Partial<SliceResult>> {
+async function stage(
+  { context, task, window, slice, limit, canSplit }: Work,
+  attempt: Attempt,
+): Promise<Partial<SliceResult>> {
+  if (slice.abandoned) return {};
   if (slice.copyOf || slice.id === END_SLICE) {
     await (slice.copyOf ? stageCopies(context, slice.copyOf, attempt) : stageEnd(context, window, attempt));
     return { counts: { ...NO_RECORDS, written: attempt.files.reduce((sum, { records }) => sum + records, 0) } };
@@ -51,15 +55,20 @@ async function stage({ context, task, window, slice, limit, canSplit }: Work, at
     context.report({ type: 'reading', window: task.window, slice: task.slice, records });
     if (!canSplit || records >= slice.records) return;
     const spent = limit.used() - startedAt;
-    if (spent > TRIAL_SHARE && (spent * slice.records) / records > 1 - startedAt) throw new TooLarge(records / spent / 2);
+    if (spent > TRIAL_SHARE && (spent * slice.records) / records > 1 - startedAt)
+      throw new TooLarge(records / spent / 2);
     if (attempt.files.length > MAX_FILES) throw new TooLarge(records / 4);
   };
   return stageRecords(context, { window, slice, attempt, signal: limit.signal, onProgress }).catch((error) => {
     if (!limit.isOver() || context.worker.signal.aborted || error instanceof TooLarge) throw error;
     if (canSplit) throw new TooLarge(read > 0 ? read / 2 : slice.records / 4);
-    throw new FerryError('refused', `${describeRange(slice)} cannot be split, and was not read in the time that a function has.`, {
-      next: "Raise the function's timeout, or run the job once with `ferry run` on the same --state.",
-    });
+    throw new FerryError(
+      'refused',
+      `${describeRange(slice)} cannot be split, and was not read in the time that a function has.`,
+      {
+        next: "Raise the function's timeout, or run the job once with `ferry run` on the same --state.",
+      },
+    );
   });
 }
 
@@ -69,7 +78,10 @@ async function split({ context, window, slice }: Work, wanted: number): Promise<
   const count = await source.count(scope);
   const records = Math.ceil(Math.max(1, Math.min(wanted, count / 2), count / MAX_PIECES));
   const perFile = context.job.files.maxRecords ?? 1;
-  return source.cut(scope, { records: records > perFile ? records - (records % perFile) : records, ordered: window.ordered });
+  return source.cut(scope, {
+    records: records > perFile ? records - (records % perFile) : records,
+    ordered: window.ordered,
+  });
 }
 
 /** Tries the slice until there is something to commit. */
@@ -125,7 +137,8 @@ export async function slice(context: Context, task: SliceTask): Promise<void> {
 
   let produced: Awaited<ReturnType<typeof produce>>;
   try {
-    if (window.info.kind === 'next' || window.info.kind === 'late') await checkIdentity(context, found.head);
+    if (!current.abandoned && (window.info.kind === 'next' || window.info.kind === 'late'))
+      await checkIdentity(context, found.head);
     produced = await produce({ context, task, window, slice: current, limit, canSplit: !current.span });
   } catch (error) {
     return worker.signal.aborted ? undefined : retryLater(context, task, found, error);
@@ -134,6 +147,13 @@ export async function slice(context: Context, task: SliceTask): Promise<void> {
   if (commit.attempt !== produced.attempt.id) return produced.attempt.discard().then(announce);
   const where = { window: task.window, slice: task.slice };
   if ('pieces' in commit) context.report({ type: 'split', ...where, slices: commit.pieces.length });
-  else context.report({ type: 'staged', ...where, counts: commit.result.counts, files: commit.result.files, bytes: commit.result.bytes });
+  else
+    context.report({
+      type: 'staged',
+      ...where,
+      counts: commit.result.counts,
+      files: commit.result.files,
+      bytes: commit.result.bytes,
+    });
   if (!queue.announcesCommits) await announce();
 }

@@ -77,7 +77,8 @@ function unpaired(a: BigUint64Array, b: BigUint64Array, ignoredBits: bigint): [B
   let [i, j, keptA, keptB] = [0, 0, 0, 0];
   while (i < a.length || j < b.length) {
     const [x, y] = [a[i], b[j]];
-    if (x !== undefined && y !== undefined && (x === y || x >> ignoredBits === y >> ignoredBits)) [i, j] = [i + 1, j + 1];
+    if (x !== undefined && y !== undefined && (x === y || x >> ignoredBits === y >> ignoredBits))
+      [i, j] = [i + 1, j + 1];
     else if (y === undefined || (x !== undefined && x < y)) a[keptA++] = a[i++] as bigint;
     else b[keptB++] = b[j++] as bigint;
   }

@@ -20,13 +20,24 @@ export interface Reading {
 type Notes = Pick<SliceResult, 'tally' | 'strays'>;
 
 /** The records that a span has gained. Keys alone are read first, since most changes are only records leaving. */
-async function* lateBatches(context: Context, reading: Reading, options: ReadOptions, notes: Notes): AsyncIterable<Batch> {
+async function* lateBatches(
+  context: Context,
+  reading: Reading,
+  options: ReadOptions,
+  notes: Notes,
+): AsyncIterable<Batch> {
   const { window, slice, attempt, signal } = reading;
   const scope = scopeOf(window, slice);
   const { keyed } = await context.description();
   const keysOnly = { tracked: true, signal, onTally: options.onTally };
   let unfetched = 0;
-  for await (const { added } of differences(context, scope, slice.span?.keys ?? [], slice.span?.records ?? 0, keysOnly)) {
+  for await (const { added } of differences(
+    context,
+    scope,
+    slice.span?.keys ?? [],
+    slice.span?.records ?? 0,
+    keysOnly,
+  )) {
     if (added.length === 0) continue;
     if (!keyed) {
       notes.strays = (notes.strays ?? 0) + added.length;
@@ -34,7 +45,10 @@ async function* lateBatches(context: Context, reading: Reading, options: ReadOpt
       continue;
     }
     unfetched += added.length;
-    for await (const batch of onlyKeys((await context.source()).read(scope, { ...options, onTally: undefined }), added)) {
+    for await (const batch of onlyKeys(
+      (await context.source()).read(scope, { ...options, onTally: undefined }),
+      added,
+    )) {
       unfetched -= batch.keys.ends.length;
       yield batch;
     }
@@ -57,7 +71,10 @@ export async function stageRecords(context: Context, reading: Reading): Promise<
     onTally: (tally) => (notes.tally = tally),
   };
   const { maxRecordsPerSecond, connections } = job.source;
-  const pace = pacer(worker, maxRecordsPerSecond && maxRecordsPerSecond / Math.min(connections, dataSlices(window).length));
+  const pace = pacer(
+    worker,
+    maxRecordsPerSecond && maxRecordsPerSecond / Math.min(connections, dataSlices(window).length),
+  );
 
   async function* noted(batches: AsyncIterable<Batch>): AsyncIterable<Batch> {
     let records = 0;
@@ -70,7 +87,9 @@ export async function stageRecords(context: Context, reading: Reading): Promise<
       reading.onProgress(records);
     }
   }
-  const batches = slice.span ? lateBatches(context, reading, options, notes) : source.read(scopeOf(window, slice), options);
+  const batches = slice.span
+    ? lateBatches(context, reading, options, notes)
+    : source.read(scopeOf(window, slice), options);
   const counts = await output.write(noted(batches), window.info, window.fields, attempt.open);
   return { counts, ...notes };
 }

@@ -3,8 +3,8 @@ import { keyIn } from '../../ledger/keys.ts';
 import type { Commit, Delivery, OpenWindow, WindowRecord } from '../../ledger/records.ts';
 import { MissingBlob } from '../../ledger/store.ts';
 import type { Context } from '../context.ts';
+import { filesOf } from '../history.ts';
 import { shelve } from '../plan/prune.ts';
-import { dataFilesOf } from '../slice/end.ts';
 import { trackWindow } from '../spans.ts';
 import type { Task } from '../tasks.ts';
 import { dataSlices, editWindow, findOpen, readWindow, totalOf } from '../window.ts';
@@ -19,7 +19,12 @@ export async function noteStaged(context: Context, entry: OpenWindow, window: Wi
   const head = await context.ledger.editHead((current) => {
     const open = findOpen(current, entry.number);
     if (open?.state !== 'reading') return false;
-    Object.assign(open, { state: 'staged', plan: undefined, bytes: totalOf(window.slices, ({ bytes }) => bytes) });
+    Object.assign(open, {
+      state: 'staged',
+      plan: undefined,
+      files: window.numbered,
+      bytes: totalOf(window.slices, ({ bytes }) => bytes),
+    });
     trackWindow(current, window, open.openedAt, context.job.cursor?.lookback ?? 0);
     return true;
   });
@@ -28,9 +33,15 @@ export async function noteStaged(context: Context, entry: OpenWindow, window: Wi
 }
 
 /** Moves a slice's delivered files out of `staged`, where unconfirmed ones stay, and marks it delivered. */
-export async function finishSlice(context: Context, entry: OpenWindow, id: string, delivery: Delivery, quarantine: string[]): Promise<WindowRecord | undefined> {
+export async function finishSlice(
+  context: Context,
+  entry: OpenWindow,
+  id: string,
+  delivery: Delivery,
+  quarantine: string[],
+): Promise<WindowRecord | undefined> {
   const { job, store } = context;
-  const blobs = delivery.files.flatMap(({ state, blob, settled }) => (state === 'delivered' && blob && settled !== 'resent' ? [blob] : []));
+  const blobs = delivery.files.flatMap(({ state, blob }) => (state === 'delivered' && blob ? [blob] : []));
   const copies = [
     ...(job.backup.keep > 0 ? blobs : []).map((blob) => [blob, keyIn('backup', blob)] as const),
     ...quarantine.map((blob) => [blob, keyIn('quarantine', blob)] as const),
@@ -45,7 +56,7 @@ export async function finishSlice(context: Context, entry: OpenWindow, id: strin
     const slice = slices.find((one) => one.id === id);
     // The count only falls, as a person settles files.
     if (!slice || (slice.state === 'delivered' && (slice.unconfirmed ?? 0) <= unconfirmed)) return false;
-    return Object.assign(slice, { state: 'delivered', unconfirmed });
+    return Object.assign(slice, { state: 'delivered', unconfirmed, retry: undefined });
   });
 }
 
@@ -61,7 +72,9 @@ async function clearStaged({ ledger, store }: Context, { info, slices }: WindowR
 
 /** In cursor order, a window waits for those before it. */
 export function isWaitedFor(earlier: OpenWindow, entry: OpenWindow): boolean {
-  return earlier.number < entry.number && earlier.state !== 'unconfirmed' && earlier.kind === 'next' && entry.kind === 'next';
+  return (
+    earlier.number < entry.number && earlier.state !== 'unconfirmed' && earlier.kind === 'next' && entry.kind === 'next'
+  );
 }
 
 async function releaseNext(context: Context, open: OpenWindow[]): Promise<void> {
@@ -80,7 +93,10 @@ export async function closeWindow(context: Context, entry: OpenWindow, window: W
   if (window.closedAt === undefined) {
     const { afterWindow } = await context.hooks();
     if (afterWindow && info.kind !== 'resend' && (info.kind !== 'late' || records > 0)) {
-      await afterWindow(info, { records, files: (await dataFilesOf(context, window)).map(({ path = '' }) => path) });
+      await afterWindow(info, {
+        records,
+        files: (await filesOf(context, window)).flatMap(({ role, path }) => (role === 'data' ? [path] : [])),
+      });
     }
     await editWindow(context, entry, (current) => (current.closedAt ??= worker.now()));
     context.report({ type: 'closed', window: info, records, files: window.numbered });
@@ -94,5 +110,8 @@ export async function closeWindow(context: Context, entry: OpenWindow, window: W
     return shelve(job, current, entry.number, worker.now());
   });
   if (window.ordered) await releaseNext(context, head.open);
-  await planIfBehind(context, head.behind && !head.open.some(({ kind, state }) => kind === 'next' && state === 'reading'));
+  await planIfBehind(
+    context,
+    head.behind && !head.open.some(({ kind, state }) => kind === 'next' && state === 'reading'),
+  );
 }

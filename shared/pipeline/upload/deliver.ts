@@ -50,7 +50,9 @@ async function attemptPromptly(work: Work): Promise<{ error: unknown } | 'held' 
   const { context, limit } = work;
   for (let retries = 0; ; ) {
     const before = unsent(work.delivery);
-    const errors = await attemptOnce(work).catch((error) => (error instanceof PartnerDown ? [error] : Promise.reject(error)));
+    const errors = await attemptOnce(work).catch((error) =>
+      error instanceof PartnerDown ? [error] : Promise.reject(error),
+    );
     if (typeof errors === 'string') return errors;
     if (unsent(work.delivery) < before) retries = 0;
     const error = errors.find((one) => one instanceof PartnerDown) ?? errors[0];
@@ -71,7 +73,9 @@ async function retryLater({ context, task, head, key, delivery }: Work, error: u
   }
   const retry = nextRetry(job, worker, delivery.retry?.failures ?? 0, failure);
   const parked = job.retry.interval === 'off' || retry.failures >= job.retry.attempts;
-  await ledger.update<Delivery>(key, (current) => (current && unsent(current) > 0 ? { ...current, retry, parked } : undefined));
+  await ledger.update<Delivery>(key, (current) =>
+    current && unsent(current) > 0 ? { ...current, retry, parked } : undefined,
+  );
   await reportFailure(context, { ...event, parked });
   if (!parked) await queue.send([{ ...task, now: false, waits: 0 }], retry.notBefore - worker.now());
 }
@@ -95,12 +99,16 @@ export async function deliver(work: Work): Promise<Delivery | undefined> {
   }
   if (result === 'busy' && !worker.signal.aborted) {
     const waits = (task.waits ?? 0) + 1;
-    await queue.send([{ ...task, waits }], Math.min(LONGEST_BUSY_WAIT_MS, 500 * 2 ** waits) * (0.5 + worker.random() / 2));
+    await queue.send(
+      [{ ...task, waits }],
+      Math.min(LONGEST_BUSY_WAIT_MS, 500 * 2 ** waits) * (0.5 + worker.random() / 2),
+    );
   }
   if (typeof result === 'string') return undefined;
   if (unsent(work.delivery) === 0) return work.delivery;
   if (worker.signal.aborted) return undefined;
-  if (result.error === undefined && unsent(work.delivery) < before) return void (await queue.send([{ ...task, waits: 0 }]));
+  if (result.error === undefined && unsent(work.delivery) < before)
+    return void (await queue.send([{ ...task, waits: 0 }]));
   const tooSlow = new FerryError('refused', 'No file could be sent in the time that a function has.', {
     next: 'Lower files.maxBytes for later windows, and send these with `ferry retry` on the same --state.',
   });

@@ -17,7 +17,12 @@ export async function dataPath(context: Context, window: WindowInfo, seq: number
 }
 
 /** Gives a slice's files their names, and follows each with its checksum file, in the form that `sha256sum -c` reads. */
-export async function nameFiles(context: Context, window: WindowInfo, firstSeq: number, staged: StagedFile[]): Promise<DeliveryFile[]> {
+export async function nameFiles(
+  context: Context,
+  window: WindowInfo,
+  firstSeq: number,
+  staged: StagedFile[],
+): Promise<DeliveryFile[]> {
   const files: DeliveryFile[] = [];
   for (const [index, { checksum, ...file }] of staged.entries()) {
     const path = file.path ?? (await dataPath(context, window, firstSeq + index, file.records));

@@ -6,7 +6,7 @@ import { nextRetry, timeLimit } from '../timing.ts';
 import { applyCommit, editWindow, type Found, findSlice } from '../window.ts';
 import { closeWindow, finishSlice, isWaitedFor, noteStaged } from './close.ts';
 import { deliver } from './deliver.ts';
-import { nameFiles } from './files.ts';
+import { isSettled, nameFiles } from './files.ts';
 
 async function isItsTurn({ ledger }: Context, { entry }: Found, window: WindowRecord, slice: Slice): Promise<boolean> {
   if (!window.ordered) return true;
@@ -16,7 +16,13 @@ async function isItsTurn({ ledger }: Context, { entry }: Found, window: WindowRe
 }
 
 /** Returns the window's record if the slice is now delivered. */
-async function deliverSlice(context: Context, task: UploadTask, found: Found, slice: Slice, commit: Commit): Promise<WindowRecord | undefined> {
+async function deliverSlice(
+  context: Context,
+  task: UploadTask,
+  found: Found,
+  slice: Slice,
+  commit: Commit,
+): Promise<WindowRecord | undefined> {
   const { ledger, worker } = context;
   const { window, entry, head } = found;
   if (!('files' in commit) || slice.firstSeq === undefined) return undefined;
@@ -25,8 +31,13 @@ async function deliverSlice(context: Context, task: UploadTask, found: Found, sl
   if (commit.files.length > 0) {
     delivery =
       (await ledger.read<Delivery>(key)) ??
-      (await ledger.create<Delivery>(key, { files: await nameFiles(context, window.info, slice.firstSeq, commit.files), litter: [] }));
+      (await ledger.create<Delivery>(key, {
+        files: await nameFiles(context, window.info, slice.firstSeq, commit.files),
+        litter: [],
+      }));
   }
+  const open = delivery.files.filter(({ state }) => state !== 'delivered');
+  if (slice.state === 'delivered' && open.length === slice.unconfirmed && open.every(isSettled)) return window;
   if (slice.state === 'staged' && !(await isItsTurn(context, found, window, slice))) return undefined;
   delivery = await deliver({ context, task, head, key, delivery, ordered: window.ordered, limit: timeLimit(worker) });
   return delivery && finishSlice(context, entry, slice.id, delivery, commit.quarantine);
@@ -35,7 +46,9 @@ async function deliverSlice(context: Context, task: UploadTask, found: Found, sl
 async function advance(context: Context, task: UploadTask, found: Found, commit: Commit): Promise<void> {
   const { entry } = found;
   const unapplied = found.slice?.state === 'reading';
-  const staged = unapplied ? await editWindow(context, entry, (current) => applyCommit(current, task.slice, commit)) : found.window;
+  const staged = unapplied
+    ? await editWindow(context, entry, (current) => applyCommit(current, task.slice, commit))
+    : found.window;
   if (!staged) return;
   await noteStaged(context, entry, staged);
   const slice = staged.slices.find(({ id }) => id === task.slice);
@@ -48,7 +61,8 @@ async function advance(context: Context, task: UploadTask, found: Found, commit:
     // Another task may have staged the last slice and died before it could say so.
     await noteStaged(context, entry, window);
     await closeWindow(context, entry, window);
-  } else if (window.ordered && next.state === 'staged') await context.queue.send([{ ...task, slice: next.id, waits: 0 }]);
+  } else if (window.ordered && next.state === 'staged')
+    await context.queue.send([{ ...task, slice: next.id, waits: 0 }]);
 }
 
 /** A failure outside the transfer itself, such as in a hook, is kept with the slice so that `status` shows it. */
@@ -61,22 +75,17 @@ async function retryLater(context: Context, task: UploadTask, { entry, slice }: 
   });
   await reportFailure(context, { step: 'upload', window: task.window, slice: task.slice, failure: retry.failure });
   // The queue may have a task for this slice already, from the failure before.
-  if ((slice?.retry?.notBefore ?? 0) <= worker.now() + 1000) await queue.send([{ ...task, now: false }], retry.notBefore - worker.now());
+  if ((slice?.retry?.notBefore ?? 0) <= worker.now() + 1000)
+    await queue.send([{ ...task, now: false }], retry.notBefore - worker.now());
 }
 
 /** Takes a slice's commit into its window, delivers its files, and closes the window after the last. */
 export async function upload(context: Context, task: UploadTask): Promise<void> {
-  const { ledger, delivering } = context;
+  const { ledger } = context;
   const key = ledger.keys.commit(task.window, task.slice);
-  if (delivering.has(key)) return;
-  delivering.add(key);
-  try {
-    const [found, commit] = await Promise.all([findSlice(context, task), ledger.read<Commit>(key)]);
-    if (!found || !commit) return;
-    await advance(context, task, found, commit).catch((error) =>
-      kindOf(error) === 'transient' ? Promise.reject(error) : retryLater(context, task, found, error),
-    );
-  } finally {
-    delivering.delete(key);
-  }
+  const [found, commit] = await Promise.all([findSlice(context, task), ledger.read<Commit>(key)]);
+  if (!found || !commit) return;
+  await advance(context, task, found, commit).catch((error) =>
+    kindOf(error) === 'transient' ? Promise.reject(error) : retryLater(context, task, found, error),
+  );
 }

@@ -18,14 +18,22 @@ export async function mayConnect({ job, ledger, queue, worker }: Context, { outa
   await ledger.editHead((head) => {
     chosen = !head.outage || head.outage.retryAt === outage.retryAt;
     if (!head.outage || !chosen) return false;
-    head.outage.retryAt = Math.max(outage.retryAt + 1, nextRetry(job, worker, outage.failures, outage.failure).notBefore);
+    head.outage.retryAt = Math.max(
+      outage.retryAt + 1,
+      nextRetry(job, worker, outage.failures, outage.failure).notBefore,
+    );
     return true;
   });
   return chosen;
 }
 
 /** Uploads that fail together count as one failure, and only the first of them comes back to try again. */
-export async function noteOutage({ job, ledger, queue, worker }: Context, seen: Head, task: UploadTask, failure: Failure): Promise<boolean> {
+export async function noteOutage(
+  { job, ledger, queue, worker }: Context,
+  seen: Head,
+  task: UploadTask,
+  failure: Failure,
+): Promise<boolean> {
   const { failures, notBefore } = nextRetry(job, worker, seen.outage?.failures ?? 0, failure);
   const { outage } = await ledger.editHead((head) => {
     if (head.outage && head.outage.failures >= failures) return false;

@@ -152,10 +152,14 @@ export class Partner {
       for (const waiter of this.#waiting.splice(0)) waiter.reject(down.error);
     }
     while (this.#waiting.length > 0) {
-      const line = this.#lines.reduce<Line | undefined>((best, one) => (best && best.busy <= one.busy ? best : one), undefined);
+      const line = this.#lines.reduce<Line | undefined>(
+        (best, one) => (best && best.busy <= one.busy ? best : one),
+        undefined,
+      );
       if (line?.busy !== 0 && this.#canConnect()) this.#connect();
       // A file that waits a moment for a connection of its own is done sooner than one that shares.
-      const mustWait = !line || line.busy >= this.#perLine || (line.busy > 0 && this.#waiting.length <= this.#connecting.size);
+      const mustWait =
+        !line || line.busy >= this.#perLine || (line.busy > 0 && this.#waiting.length <= this.#connecting.size);
       if (mustWait) {
         if (!this.#canConnect() || this.#waiting.length <= this.#connecting.size) return;
         continue;

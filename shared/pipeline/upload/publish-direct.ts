@@ -8,7 +8,10 @@ export async function publishDirectly({ context, journal, file, signal, turn }: 
   const marker = `${file.path}.done`;
   await turn;
   if (file.state === 'intent') {
-    const [marked, size] = await partner.use(async (session) => [await session.size(marker), await session.size(file.path)]);
+    const [marked, size] = await partner.use(async (session) => [
+      await session.size(marker),
+      await session.size(file.path),
+    ]);
     if (typeof marked === 'number') return 'delivered';
     if (size !== file.bytes) return 'unconfirmed';
   } else {

@@ -37,7 +37,8 @@ export function unlessRefused<T>(work: Promise<T>): Promise<T | undefined> {
 }
 
 /** The temporary file went without our knowing how. If the final one is not there either, the partner may have it. */
-const outcomeOfGone = (file: DeliveryFile, final: Size): Outcome => (final === file.bytes ? 'delivered' : 'unconfirmed');
+const outcomeOfGone = (file: DeliveryFile, final: Size): Outcome =>
+  final === file.bytes ? 'delivered' : 'unconfirmed';
 
 /** Renames a file that has an intent, or works out what became of it. */
 async function rename(session: FileSession, file: DeliveryFile, temporary: string): Promise<Outcome | Refusal> {
@@ -66,7 +67,8 @@ async function recover({ context, journal, file, turn }: Handover, temporary: st
     // That attempt may be alive and about to rename, so only removing its file withdraws the intent.
     const removal = await unlessRefused(session.remove(temporary));
     if (removal === 'removed') return undefined;
-    if (removal === 'absent' || result.temporary === 'hidden') return outcomeOfGone(file, await session.size(file.path));
+    if (removal === 'absent' || result.temporary === 'hidden')
+      return outcomeOfGone(file, await session.size(file.path));
     throw result.taken ? nameTaken(file.path) : result.cause;
   }, true);
   if (!outcome) await journal.record(file, { state: 'pending', temporary: undefined });
@@ -96,7 +98,8 @@ export async function publishByRename(handover: Handover): Promise<Outcome> {
       next: 'Ask the partner for the right to rename, or set destination.publish: direct to write under the final name and add a done marker.',
     });
   } catch (error) {
-    const unclaimed = error instanceof Fenced ? !error.current?.files.some((one) => one.temporary === temporary) : !intended;
+    const unclaimed =
+      error instanceof Fenced ? !error.current?.files.some((one) => one.temporary === temporary) : !intended;
     // After a broken link the next attempt clears it, from the record's list.
     if (unclaimed && (kindOf(error) === 'refused' || error instanceof Fenced || signal.aborted)) {
       await context.partner.use((session) => session.remove(temporary), true).catch(() => {});

@@ -54,7 +54,14 @@ export async function sendFiles(round: Round): Promise<unknown[]> {
     const temporary = temporaryPath(job, file.path, journal.attempt, index);
     // An intent is finished in the way that it was begun, even if the job has changed since.
     const direct = file.state === 'pending' ? job.destination.publish === 'direct' : file.temporary === undefined;
-    const state = await (direct ? publishDirectly : publishByRename)({ context, journal, file, temporary, signal: limit.signal, turn });
+    const state = await (direct ? publishDirectly : publishByRename)({
+      context,
+      journal,
+      file,
+      temporary,
+      signal: limit.signal,
+      turn,
+    });
     Object.assign(file, { state, at: worker.now() });
   }
 

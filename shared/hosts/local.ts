@@ -1,0 +1,125 @@
+import { setMaxListeners } from 'node:events';
+import { type Failure, toFailure } from '../errors.ts';
+import type { Counts } from '../formats/output.ts';
+import type { Job } from '../job/schema.ts';
+import type { Lease } from '../ledger/records.ts';
+import type { Store } from '../ledger/store.ts';
+import type { ContextOptions } from '../pipeline/context.ts';
+import type { PipelineEvent, Report } from '../pipeline/events.ts';
+import { type Context, inspect, type JobStatus, openContext, type Planned, runTask } from '../pipeline/index.ts';
+import type { PlanTask } from '../pipeline/tasks.ts';
+import { isHeld, keepRenewing, newLease } from '../pipeline/timing.ts';
+import { LocalQueue } from './local-queue.ts';
+import { processWorker } from './worker.ts';
+
+const POLL_MS = 200;
+
+export interface RunOptions extends Partial<Pick<PlanTask, 'open' | 'redrive'>>, Pick<ContextOptions, 'adapters'> {
+  job: Job;
+  store: Store;
+  report?: Report | undefined;
+  /** Stops the run soon and cleanly; the next one takes up the rest. */
+  signal?: AbortSignal | undefined;
+  /** Runs first, with the job to itself: for a change such as a resend. */
+  prepare?: ((context: Context) => Promise<unknown>) | undefined;
+}
+
+export interface RunResult {
+  /** 0: all is delivered. 1: something failed or is undelivered. 2: the call or the job is wrong. */
+  exitCode: 0 | 1 | 2;
+  windows: Planned[];
+  /** What this run read. */
+  counts: Counts;
+  delivered: { files: number; records: number; bytes: number };
+  /** Every cause of an exit code other than 0, with its next step. */
+  failures: Failure[];
+  status: JobStatus;
+  /** When work that failed is due again, in epoch milliseconds. */
+  retryAt: number | undefined;
+}
+
+type Totals = Pick<RunResult, 'windows' | 'counts' | 'delivered'>;
+
+function addUp({ windows, counts, delivered }: Totals, event: PipelineEvent): void {
+  if (event.type === 'planned') windows.push({ ...event.window, slices: event.slices, records: event.records });
+  if (event.type === 'staged')
+    for (const name of Object.keys(counts) as (keyof Counts)[]) counts[name] += event.counts[name];
+  if (event.type === 'delivered') {
+    delivered.files++;
+    delivered.records += event.records;
+    delivered.bytes += event.bytes;
+  }
+}
+
+/** Two runs of a job at once would be safe, but would read everything twice. Returns what ends this run's turn. */
+async function takeTurn({ ledger, worker, report }: Context): Promise<() => Promise<unknown>> {
+  const claim = (lease: Lease): Promise<Lease | undefined> =>
+    ledger
+      .update<Lease>(ledger.keys.runLease, (held) =>
+        held?.owner !== worker.id && isHeld(held, worker) ? undefined : lease,
+      )
+      // A store that is full must not keep the run from pruning it.
+      .catch(() => lease);
+  for (let waits = 0; !worker.signal.aborted; waits++) {
+    const holder = await claim(newLease(worker));
+    if (holder?.owner === worker.id) break;
+    if (waits === 0)
+      report({ type: 'waiting', for: `another run of this job (${holder?.owner.split('/', 2).join(', process ')})` });
+    await worker.sleep(POLL_MS);
+  }
+  const stopRenewing = keepRenewing(worker, () => claim(newLease(worker)));
+  return () => {
+    stopRenewing();
+    return claim({ owner: worker.id, until: 0 });
+  };
+}
+
+/** Finishes a job's unfinished work and exports its next window, in this process, until nothing more can be done now. */
+export async function runJob(options: RunOptions): Promise<RunResult> {
+  const { job, store, adapters, open = 'next', redrive = 'now' } = options;
+  const worker = processWorker(options.signal);
+  setMaxListeners(0, worker.signal);
+  const totals: Totals = {
+    windows: [],
+    counts: { read: 0, added: 0, written: 0, dropped: 0, quarantined: 0 },
+    delivered: { files: 0, records: 0, bytes: 0 },
+  };
+  const failures: Failure[] = [];
+  let warming: Promise<unknown> | undefined;
+  const report: Report = (event) => {
+    addUp(totals, event);
+    if (event.type === 'planned' && event.records > 0) {
+      const files = Math.max(event.slices, Math.ceil(event.records / (job.files.maxRecords ?? Infinity)));
+      warming ??= context.ledger.head().then(
+        ({ outage }) => outage ?? context.partner.warmUp(files),
+        () => {},
+      );
+    }
+    options.report?.(event);
+  };
+  const queue = new LocalQueue(job.source.connections, async (task) => {
+    if (!worker.signal.aborted) await runTask(context, task).catch((error) => failures.push(toFailure(error)));
+  });
+  const context = openContext({ job, store, queue, worker, report, adapters });
+
+  const endTurn = await takeTurn(context);
+  try {
+    await options.prepare?.(context);
+    await queue.send([{ type: 'plan', job: job.name, open, redrive }]);
+  } finally {
+    await queue.drained();
+    await warming;
+    await Promise.all([context.close(), endTurn()]);
+  }
+
+  const status = await inspect(context);
+  failures.push(...status.problems);
+  const { windows, files } = status.undelivered;
+  if (failures.length === 0 && (windows + files > 0 || worker.signal.aborted)) {
+    const message = worker.signal.aborted ? 'The run was stopped.' : 'Some files are not yet delivered.';
+    failures.push({ message, next: 'Nothing is lost: the next run takes up the rest.' });
+  }
+  const exitCode = failures.some(({ kind }) => kind === 'usage') ? 2 : failures.length > 0 ? 1 : 0;
+  const distinct = [...new Map(failures.map((failure) => [failure.message, failure])).values()];
+  return { ...totals, exitCode, failures: distinct, status, retryAt: queue.wakeAt };
+}

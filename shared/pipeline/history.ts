@@ -1,0 +1,95 @@
+import pMap, { pMapIterable } from 'p-map';
+import type { Counts, WindowInfo } from '../formats/output.ts';
+import type { Delivery, DeliveryFile, Head, WindowRecord } from '../ledger/records.ts';
+import type { LedgerContext } from './context.ts';
+import { findOpen, totalOf } from './window.ts';
+
+const WINDOWS_AT_ONCE = 32;
+
+export interface WindowSummary extends WindowInfo {
+  state: 'reading' | 'staged' | 'unconfirmed' | 'delivered' | 'abandoned';
+  counts: Counts;
+  files: number;
+  bytes: number;
+  closedAt: string | undefined;
+}
+
+/** A file with its place in the ledger. */
+export interface SentFile extends DeliveryFile {
+  window: WindowInfo;
+  slice: string;
+}
+
+/** The windows that the ledger still holds, newest first. */
+export async function* windowsOf({ ledger }: LedgerContext, head: Head): AsyncIterable<WindowRecord> {
+  const numbers = head.open.map(({ number }) => number);
+  for (const { first, last } of head.history) for (let number = first; number <= last; number++) numbers.push(number);
+  numbers.sort((a, b) => b - a);
+  for (let at = 0; at < numbers.length; at += WINDOWS_AT_ONCE) {
+    const windows = await Promise.all(
+      numbers
+        .slice(at, at + WINDOWS_AT_ONCE)
+        .map(
+          async (number) =>
+            (await ledger.read<WindowRecord>(ledger.keys.window(number))) ?? findOpen(head, number)?.plan,
+        ),
+    );
+    yield* windows.filter((window) => window !== undefined);
+  }
+}
+
+/** The files of a window that have their names, in the order of their numbers. */
+export async function filesOf({ ledger }: LedgerContext, { info, slices }: WindowRecord): Promise<SentFile[]> {
+  const numbered = slices
+    .filter(({ firstSeq }) => firstSeq !== undefined)
+    .sort((a, b) => (a.firstSeq ?? 0) - (b.firstSeq ?? 0));
+  const read = async ({ id }: { id: string }): Promise<SentFile[]> => {
+    const delivery = await ledger.read<Delivery>(ledger.keys.delivery(info.number, id));
+    return delivery?.files.map((file) => ({ ...file, window: info, slice: id })) ?? [];
+  };
+  return (await pMap(numbered, read, { concurrency: 8 })).flat();
+}
+
+/** Newest first. Rechecks that found nothing are left out. */
+export async function recentWindows(context: LedgerContext, most: number): Promise<WindowSummary[]> {
+  const head = await context.ledger.head();
+  const summaries: WindowSummary[] = [];
+  for await (const { info, slices, numbered, closedAt } of windowsOf(context, head)) {
+    const sum = (name: keyof Counts): number => totalOf(slices, ({ counts }) => counts[name]);
+    if (info.kind === 'late' && closedAt !== undefined && sum('read') === 0) continue;
+    summaries.push({
+      ...info,
+      state:
+        findOpen(head, info.number)?.state ?? (slices.some(({ abandoned }) => abandoned) ? 'abandoned' : 'delivered'),
+      counts: {
+        read: sum('read'),
+        added: sum('added'),
+        written: sum('written'),
+        dropped: sum('dropped'),
+        quarantined: sum('quarantined'),
+      },
+      files: numbered,
+      bytes: totalOf(slices, ({ bytes }) => bytes),
+      closedAt: closedAt === undefined ? undefined : new Date(closedAt).toISOString(),
+    });
+    if (summaries.length >= most) break;
+  }
+  return summaries;
+}
+
+export function hasName({ path }: { path: string }, name: string): boolean {
+  return path === name || path.endsWith(`/${name}`);
+}
+
+/** Every sending of a file, given by its name or its path, newest first: the last is the original. */
+export async function findFile(context: LedgerContext, name: string): Promise<SentFile[]> {
+  const found: SentFile[] = [];
+  const windows = windowsOf(context, await context.ledger.head());
+  for await (const files of pMapIterable(windows, (window) => filesOf(context, window), {
+    concurrency: WINDOWS_AT_ONCE,
+  })) {
+    found.push(...files.filter((file) => hasName(file, name)));
+    if (found.some(({ window }) => window.kind !== 'resend')) break;
+  }
+  return found;
+}

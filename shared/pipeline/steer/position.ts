@@ -1,0 +1,81 @@
+import { isDeepStrictEqual } from 'node:util';
+import { type CursorKind, compareCursors, parseCursor } from '../../cursor.ts';
+import { FerryError } from '../../errors.ts';
+import type { Span } from '../../ledger/records.ts';
+import { commandFor } from '../command.ts';
+import type { Context, LedgerContext } from '../context.ts';
+import { identityOf } from '../plan/identity.ts';
+import { lowerBound } from '../plan/next.ts';
+
+export interface Move {
+  from: string | undefined;
+  /** Absent: back to the start. */
+  to: string | undefined;
+  /** `unknown`: the old position was on another kind of cursor. */
+  effect: 'skip' | 'resend' | 'none' | 'unknown';
+  /** How many records that skips or sends again. */
+  records: number;
+}
+
+async function cursorKindOf(context: Context): Promise<CursorKind> {
+  const { cursorKind } = await context.description();
+  if (cursorKind) return cursorKind;
+  throw new FerryError('usage', 'This job has no cursor, so it has no position.', {
+    next: 'Add cursor.field to the job.',
+  });
+}
+
+/** What moving the position to a typed value, or to the start, would do. It changes nothing. */
+export async function previewMove(context: Context, typed: string | undefined): Promise<Move> {
+  const { job, ledger } = context;
+  const kind = await cursorKindOf(context);
+  const head = await ledger.head();
+  const move = { from: head.position, to: typed === undefined ? undefined : parseCursor(kind, typed, job.timezone) };
+  if (head.position !== undefined && head.cursorKind !== kind) return { ...move, effect: 'unknown', records: 0 };
+  const [before, after] = [move.from, move.to].map((position) => lowerBound(job, { ...head, position }, kind).from);
+  const order =
+    before === after ? 0 : before === undefined ? 1 : after === undefined ? -1 : compareCursors(kind, after, before);
+  if (order === 0) return { ...move, effect: 'none', records: 0 };
+  const records = await (await context.source()).count(
+    order > 0 ? { from: before, to: after } : { from: after, to: before },
+  );
+  return { ...move, effect: order > 0 ? 'skip' : 'resend', records };
+}
+
+/** A range that will be exported again must not also be rechecked. */
+function spansUpTo(spans: Span[], kind: CursorKind, to: string): Span[] {
+  return spans
+    .filter(({ from }) => from === undefined || compareCursors(kind, from, to) < 0)
+    .map((span) => (compareCursors(kind, span.to ?? to, to) > 0 ? { ...span, to, tally: undefined } : span));
+}
+
+/** Makes a previewed move, and ties the position to the job's source and cursor as they are now. */
+export async function movePosition(context: Context, { from, to }: Move): Promise<void> {
+  const [cursorKind, identity] = [await cursorKindOf(context), await identityOf(context)];
+  await context.ledger.editHead((head) => {
+    if (head.position !== from && head.position !== to) {
+      throw new FerryError('refused', `The position has just moved to ${head.position}.`, {
+        next: `Pause the job first: ${commandFor(context, 'position', '--pause')}`,
+      });
+    }
+    const reading = head.open.find(({ kind, state }) => state === 'reading' && (kind === 'next' || kind === 'late'));
+    const sameSource = isDeepStrictEqual(head.identity, identity);
+    if (reading && (from !== to || !sameSource)) {
+      throw new FerryError('refused', `Window ${reading.number} is still being read.`, {
+        next: `Let it finish (${commandFor(context, 'retry')}), or give it up with --abandon ${reading.number}.`,
+      });
+    }
+    // Keys from another source would make all of this one's records look late.
+    head.spans = sameSource && to !== undefined ? spansUpTo(head.spans, cursorKind, to) : [];
+    Object.assign(head, { position: to, identity, cursorKind, timezone: context.job.timezone, strays: [] });
+    if (!sameSource) Object.assign(head, { memo: undefined, lastPlan: undefined });
+  });
+}
+
+/** A paused job opens no scheduled or late window. What is open is still delivered, and manual windows still run. */
+export async function setPaused({ ledger }: LedgerContext, paused: boolean): Promise<void> {
+  await ledger.head();
+  await ledger.editHead((head) => {
+    head.paused = paused;
+  });
+}

@@ -1,0 +1,154 @@
+import { FerryError } from '../../errors.ts';
+import { keyIn } from '../../ledger/keys.ts';
+import type { Delivery, DeliveryFile, Slice, WindowRecord } from '../../ledger/records.ts';
+import { commandFor } from '../command.ts';
+import type { Context, LedgerContext } from '../context.ts';
+import { filesOf, findFile, hasName, type SentFile } from '../history.ts';
+import type { Planned } from '../plan/index.ts';
+import { openWindow } from '../plan/open.ts';
+import { END_SLICE, findOpen, readWindow } from '../window.ts';
+
+// These only change the ledger. The next run or tick does the sending.
+
+/** Applies `edit` to each unfinished delivery. It returns the paths that it changed. */
+async function editDeliveries(context: LedgerContext, edit: (delivery: Delivery) => DeliveryFile[]): Promise<string[]> {
+  const { ledger } = context;
+  const paths: string[] = [];
+  const windows = new Set<number>();
+  for (const entry of (await ledger.head()).open) {
+    const { slices } = await readWindow(context, entry);
+    for (const { id } of slices.filter(({ state, unconfirmed }) => state === 'staged' || unconfirmed)) {
+      let changed: DeliveryFile[] = [];
+      await ledger.update<Delivery>(ledger.keys.delivery(entry.number, id), (delivery) => {
+        changed = delivery ? edit(delivery) : [];
+        // Without its hold, an attempt under way cannot write over the change.
+        return delivery && changed.length > 0 ? { ...delivery, attempt: undefined, lease: undefined } : undefined;
+      });
+      if (changed.length > 0) windows.add(entry.number);
+      paths.push(...changed.map(({ path }) => path));
+    }
+  }
+  if (windows.size > 0) await markDue(context, windows);
+  return paths;
+}
+
+async function markDue({ ledger }: LedgerContext, windows: Set<number>): Promise<void> {
+  await ledger.editHead(({ open }) => {
+    for (const entry of open) if (windows.has(entry.number)) entry.dueAt = 0;
+  });
+}
+
+/** Lets parked files, and those that wait for a retry, be sent at once. Returns their paths. */
+export function releaseFiles(context: LedgerContext): Promise<string[]> {
+  return editDeliveries(context, (delivery) => {
+    if (!delivery.retry) return [];
+    Object.assign(delivery, { parked: undefined, retry: undefined });
+    return delivery.files.filter(({ state }) => state !== 'delivered' && state !== 'unconfirmed');
+  });
+}
+
+/** Settles the unconfirmed files of these names, or all of them: as arrived, or to be sent again. Returns their paths. */
+export function settleUnconfirmed(
+  context: LedgerContext,
+  names: string[] | 'all',
+  as: 'arrived' | 'resend',
+): Promise<string[]> {
+  const change: Partial<DeliveryFile> =
+    as === 'arrived' ? { state: 'delivered', confirmed: true } : { state: 'pending', temporary: undefined };
+  return editDeliveries(context, ({ files }) =>
+    files
+      .filter((file) => file.state === 'unconfirmed' && (names === 'all' || names.some((name) => hasName(file, name))))
+      .map((file) => Object.assign(file, change)),
+  );
+}
+
+function unknown(context: LedgerContext, what: string): FerryError {
+  return new FerryError('usage', `The ledger has no ${what}.`, {
+    next: `See what it has: ${commandFor(context, 'status')}`,
+  });
+}
+
+async function chooseFiles(context: LedgerContext, what: { window: number } | { file: string }): Promise<SentFile[]> {
+  const { ledger } = context;
+  if ('file' in what) {
+    const latest = (await findFile(context, what.file))[0];
+    if (!latest) throw unknown(context, `file named ${what.file}`);
+    const window = await ledger.read<WindowRecord>(ledger.keys.window(latest.window.number));
+    const files = window ? await filesOf(context, window) : [];
+    return files.filter(
+      ({ path, role }) => path === latest.path || (role === 'checksum' && path.replace(/\.\w+$/, '') === latest.path),
+    );
+  }
+  const window = await ledger.read<WindowRecord>(ledger.keys.window(what.window));
+  if (!window) throw unknown(context, `delivered window ${what.window}`);
+  if (window.closedAt === undefined) {
+    throw new FerryError('usage', `Window ${what.window} is not yet delivered.`, {
+      next: `Send what is left: ${commandFor(context, 'retry')}`,
+    });
+  }
+  return filesOf(context, window);
+}
+
+/** Opens a window that sends a delivered file or window again, from its backup and under the same names. */
+export async function resend(
+  context: Context,
+  what: { window: number } | { file: string },
+): Promise<Planned | undefined> {
+  const { ledger, store } = context;
+  const files = await chooseFiles(context, what);
+  const original = files[0]?.window;
+  if (!original) return undefined;
+  const unsent = files.find(({ state }) => state !== 'delivered');
+  if (unsent) {
+    throw new FerryError('usage', `${unsent.path} is not delivered, so there is nothing to send again.`, {
+      next: `See why: ${commandFor(context, 'status')}`,
+    });
+  }
+  const kept = new Set<string>();
+  for (const area of ['staged', 'backup'] as const) {
+    for (const key of await store.list(ledger.keys.folder(area, original.number))) kept.add(keyIn('staged', key));
+  }
+  const expired = files.find(({ blob }) => blob && !kept.has(blob));
+  if (expired) {
+    const bounds = [...(original.from ? ['--from', original.from] : []), ...(original.to ? ['--to', original.to] : [])];
+    throw new FerryError('usage', `The backup of ${expired.path} is past backup.keep and gone.`, {
+      next: `To export its whole window again, under new names: ${commandFor(context, 'run', ...bounds)}`,
+    });
+  }
+  const slices = [...new Set(files.map(({ slice }) => slice))].map((id): Slice => {
+    const own = files.filter(({ slice }) => slice === id);
+    const copyOf = {
+      window: original.number,
+      slice: id,
+      paths: 'file' in what ? own.map(({ path }) => path) : undefined,
+    };
+    return {
+      id: 'file' in what && id === END_SLICE ? '1' : id,
+      state: 'waiting',
+      records: own.reduce((sum, { records }) => sum + records, 0),
+      copyOf,
+    };
+  });
+  return openWindow(context, await ledger.head(), {
+    kind: 'resend',
+    range: original,
+    claim: () => structuredClone(slices),
+  });
+}
+
+/** Gives up the slices of a window that are not yet read, so that the job can go on. Returns them. */
+export async function abandonWindow(context: LedgerContext, number: number): Promise<Slice[]> {
+  const { ledger } = context;
+  const entry = findOpen(await ledger.head(), number);
+  if (entry?.state !== 'reading') throw unknown(context, `window ${number} that is still being read`);
+  const window = await ledger.update<WindowRecord>(
+    ledger.keys.window(number),
+    (current = structuredClone(entry.plan)) => {
+      for (const slice of current?.slices ?? [])
+        if (!slice.result) Object.assign(slice, { abandoned: true, retry: undefined, sentAt: 0 });
+      return current;
+    },
+  );
+  await markDue(context, new Set([number]));
+  return window?.slices.filter(({ abandoned }) => abandoned) ?? [];
+}
