@@ -91,7 +91,7 @@ export async function runJob(options: RunOptions): Promise<RunResult> {
     if (event.type === 'planned' && event.records > 0) {
       const files = Math.max(event.slices, Math.ceil(event.records / (job.files.maxRecords ?? Infinity)));
       warming ??= context.ledger.head().then(
-        ({ outage }) => outage ?? context.partner.warmUp(files),
+        ({ outage }) => (outage ? undefined : context.partner.warmUp(files)),
         () => {},
       );
     }

@@ -103,10 +103,12 @@ export async function planNext(
   const identity = await checkIdentity(context, head);
   const { cursorKind } = await context.description();
   if (!hasRoom(job, head)) {
-    // A full export that is still being read already stands for this one.
-    const current = await ledger.editHead(
-      (edited) => !hasRoom(job, edited) && cursorKind !== undefined && (edited.behind = true),
-    );
+    const current = await ledger.editHead((edited) => {
+      // A full export that is still being read already stands for this one.
+      if (hasRoom(job, edited) || !cursorKind) return false;
+      edited.behind = true;
+      return true;
+    });
     return hasRoom(job, current) ? planNext(context, current, id) : {};
   }
 

@@ -69,7 +69,8 @@ export async function sendFiles(round: Round): Promise<unknown[]> {
     if (isSettled(file)) return;
     const skipped = mustStop();
     try {
-      await (published[index] = publish(file, index));
+      published[index] = publish(file, index);
+      await published[index];
       await journal.save();
       const where = { window: ref.window, slice: ref.slice, file: file.path };
       if (file.state === 'unconfirmed') context.report({ type: 'unconfirmed', ...where });
