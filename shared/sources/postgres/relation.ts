@@ -1,0 +1,59 @@
+import pg from 'pg';
+import type { JsonObject } from '../../json.ts';
+import type { Scope } from '../source.ts';
+import { valuesOf } from '../sql/parameters.ts';
+import type { Relation, Row, SqlCursor } from '../sql/relation.ts';
+import { asSource, type Catalog } from './catalog.ts';
+import { type Column, hashOf, toCursor } from './columns.ts';
+import { bindSettings, settingOf } from './query.ts';
+import type { Database, Transaction } from './session.ts';
+
+export class PostgresRelation implements Relation {
+  readonly database: Database;
+  readonly catalog: Catalog;
+  readonly cursor: SqlCursor | undefined;
+  readonly key: string[];
+  readonly keyMayBeNull: boolean;
+  /** The key and the cursor: what tells one version of a row from every other. */
+  readonly version: Column[];
+  readonly hash: string;
+  readonly quote = pg.escapeLiteral;
+  readonly #parameters: JsonObject;
+
+  constructor(database: Database, catalog: Catalog, parameters: JsonObject) {
+    const { key, cursor } = catalog;
+    this.database = database;
+    this.catalog = catalog;
+    this.cursor = cursor && toCursor(cursor);
+    this.key = key.map(({ sql }) => sql);
+    this.keyMayBeNull = key.some(({ notNull }) => !notNull);
+    this.version = cursor && !key.includes(cursor) ? [...key, cursor] : key;
+    this.hash = hashOf(this.version);
+    this.#parameters = parameters;
+  }
+
+  /** Binds the scope's parameters for the rest of the transaction, and gives the FROM item that uses them. */
+  async bind(transaction: Transaction, scope: Scope): Promise<string> {
+    const { template, parameterTypes } = this.catalog;
+    const values = valuesOf(template.names, this.#parameters, scope.parameters);
+    if (values.length > 0) await transaction.query(...bindSettings(values, parameterTypes));
+    return asSource(
+      template.render((index) => settingOf(index, parameterTypes[index] as string, values[index] ?? null)),
+    );
+  }
+
+  select(scope: Scope, build: (from: string) => string, options?: { byIndex: boolean }): Promise<Row[]> {
+    return this.database.transaction(async (transaction) => {
+      const statement = build(await this.bind(transaction, scope));
+      return (await transaction.finish(`${options?.byIndex ? 'set local enable_sort = off;' : ''} ${statement}`)).rows;
+    });
+  }
+
+  /** The planner is asked, since only it can see through views, partitions and queries. */
+  async isIndexed(scope: Scope, column: string): Promise<boolean> {
+    const explain = (from: string): string =>
+      `explain (format json) select ${column} from ${from} where ${column} is not null order by 1 limit 1`;
+    const [[plan] = []] = await this.select(scope, explain, { byIndex: true });
+    return !/"Node Type": "(Sort|WindowAgg)"/.test(plan ?? '');
+  }
+}
