@@ -1,5 +1,7 @@
 import { z } from 'zod';
-import { integer, size, text } from '../job/values.ts';
+import { duration, integer, size, text, url } from '../job/values.ts';
+
+const DAY = 86_400_000;
 
 /** The keys that every file destination has. */
 export const commonDestinationKeys = {
@@ -13,3 +15,33 @@ export const commonDestinationKeys = {
     .describe('`direct` writes under the final name, then adds `NAME.done`: for a server that cannot rename.'),
   maxBytesPerSecond: size().optional().describe('A cap on the upload rate, shared among the connections.'),
 };
+
+export const stallLimitKey = {
+  stallLimit: duration()
+    .pipe(z.number().min(1).max(DAY))
+    .prefault('60s')
+    .describe('How long the server may leave a request unanswered before the connection is given up.'),
+};
+
+/** The keys that SFTP and FTP share. */
+export const serverKeys = {
+  host: text()
+    .refine((host) => !/[/@\s]|^[^:]*:\d+$/.test(host), 'must be a bare name or address, with no scheme, user or port')
+    .describe("The server's name or address."),
+  username: text().describe('The account on the server.'),
+  directory: text()
+    .default('.')
+    .describe('The folder for the files, created if missing. A relative one starts where the account signs in.'),
+  proxy: url()
+    .regex(/^socks5h?:\/\/./, 'must look like socks5://host:1080')
+    .refine((value) => URL.canParse(value), 'must be a URL, with special characters in a password percent-encoded')
+    .optional()
+    .describe("A SOCKS5 proxy, as `socks5://user:password@host:1080`. It looks up the server's name."),
+  keepAlive: duration()
+    .pipe(z.number().max(DAY))
+    .prefault('15s')
+    .describe('How often a quiet connection shows that it is alive; `0s` turns that off.'),
+  ...stallLimitKey,
+  ...commonDestinationKeys,
+};
+export type ServerSettings = z.output<z.ZodObject<typeof serverKeys>>;

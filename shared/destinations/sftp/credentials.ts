@@ -1,0 +1,71 @@
+import { createPrivateKey } from 'node:crypto';
+import ssh2, { type AnyAuthMethod, type AuthenticationType, type AuthHandlerMiddleware, type ParsedKey } from 'ssh2';
+import { FerryError, messageOf } from '../../errors.ts';
+import type { SftpSettings } from './settings.ts';
+
+export function readPrivateKey(saved: string, passphrase: string | undefined): ParsedKey {
+  const text = saved.trim().replaceAll('\r\n', '\n');
+  try {
+    const parsed = ssh2.utils.parseKey(isPkcs8(text) ? fromPkcs8(text, passphrase) : text, passphrase);
+    if (parsed instanceof Error) throw parsed;
+    if (!parsed.isPrivateKey()) throw new Error('it is a public key');
+    return parsed;
+  } catch (error) {
+    throw new FerryError('usage', `destination.privateKey cannot be read: ${messageOf(error)}`, { next: advice(text) });
+  }
+}
+
+function isPkcs8(text: string): boolean {
+  return /-----BEGIN (ENCRYPTED )?PRIVATE KEY-----/.test(text);
+}
+
+/** The SSH library reads only the older PEM forms. */
+function fromPkcs8(text: string, passphrase = ''): string | Buffer {
+  const key = createPrivateKey({ key: text, passphrase });
+  return key.export({ format: 'pem', type: key.asymmetricKeyType === 'ec' ? 'sec1' : 'pkcs1' });
+}
+
+function advice(text: string): string {
+  if (text.startsWith('PuTTY-'))
+    return 'Check destination.passphrase, or convert the key: puttygen KEY.ppk -O private-openssh -o KEY';
+  if (!text.includes('PRIVATE KEY')) return "Give the private key's text, such as privateKey: ${file:partner.key}";
+  return "Check destination.passphrase, or convert a copy of the key to OpenSSH's format: ssh-keygen -p -f KEY";
+}
+
+/** The key, then the password, in the order that the server asks. The password goes once, as servers count failures. */
+export function signInSteps(
+  { username, password }: SftpSettings,
+  key: ParsedKey | undefined,
+  giveUp: (reason: string) => void,
+): AuthHandlerMiddleware {
+  let passwordSent = false;
+  let prompted = false;
+  let keyDue = true;
+
+  const choose = (allowed: AuthenticationType[] | null, partly: boolean): AnyAuthMethod | undefined => {
+    if (key && (keyDue || (partly && passwordSent)) && (allowed?.includes('publickey') ?? true)) {
+      keyDue = false;
+      return { type: 'publickey', username, key };
+    }
+    if (!allowed) return { type: 'none', username };
+    if (password === undefined || passwordSent) return undefined;
+    passwordSent = true;
+    if (allowed.includes('password')) return { type: 'password', username, password };
+    if (!allowed.includes('keyboard-interactive')) return undefined;
+    return {
+      type: 'keyboard-interactive',
+      username,
+      prompt: (_name, _instructions, _language, prompts, answer) => {
+        if (prompted || prompts.length > 1) return giveUp(`it asks "${prompts.at(-1)?.prompt.trim()}"`);
+        prompted = true;
+        answer([password]);
+      },
+    };
+  };
+
+  return (allowed, partly, next) => {
+    const method = choose(allowed, partly);
+    if (method) next(method);
+    else giveUp(`it ${partly ? 'also wants' : 'takes'} ${allowed.join(' or ')}`);
+  };
+}
