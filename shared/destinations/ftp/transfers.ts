@@ -99,7 +99,7 @@ export class Transfers {
     const transfer = { socket, failed, reply: request() };
     const answer = await this.#wait(action, () => Promise.race([opened, transfer.reply]));
     if (answer) return this.#refused(transfer, action);
-    const denied = transfer.reply.then((reply) => (reply.code < 300 ? Promise.race([ready, failed]) : reply));
+    const denied = transfer.reply.then(async (reply) => (reply.code < 300 ? Promise.race([ready, failed]) : reply));
     const obstacle = await this.#wait(action, () => Promise.race([ready, failed, denied]));
     if (obstacle instanceof Error) throw control.lost(action, obstacle);
     return obstacle ? this.#refused(transfer, action) : transfer;

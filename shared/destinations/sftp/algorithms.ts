@@ -19,7 +19,7 @@ export function keyTypeOf(algorithm: ServerHostKeyAlgorithm): string {
 }
 
 export function offer(serverHostKey: ServerHostKeyAlgorithm[], legacy: boolean): Algorithms {
-  const old = <T>(...names: T[]): T[] => (legacy ? names : []);
+  const old = <const T>(...names: T[]): T[] => (legacy ? names : []);
   const added = <T>(append: T[]): Record<'append' | 'prepend' | 'remove', T[]> => ({ append, prepend: [], remove: [] });
   return {
     serverHostKey,
@@ -31,11 +31,9 @@ export function offer(serverHostKey: ServerHostKeyAlgorithm[], legacy: boolean):
       'aes192-ctr',
       'aes256-ctr',
       'chacha20-poly1305@openssh.com',
-      ...old('aes256-cbc', 'aes192-cbc', 'aes128-cbc', '3des-cbc' as const),
+      ...old('aes256-cbc', 'aes192-cbc', 'aes128-cbc', '3des-cbc'),
     ],
-    kex: added(
-      old('diffie-hellman-group14-sha1', 'diffie-hellman-group-exchange-sha1', 'diffie-hellman-group1-sha1' as const),
-    ),
-    hmac: added(old('hmac-sha1-96', 'hmac-md5', 'hmac-md5-96' as const)),
+    kex: added(old('diffie-hellman-group14-sha1', 'diffie-hellman-group-exchange-sha1', 'diffie-hellman-group1-sha1')),
+    hmac: added(old('hmac-sha1-96', 'hmac-md5', 'hmac-md5-96')),
   };
 }

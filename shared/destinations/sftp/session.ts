@@ -28,8 +28,8 @@ export class SftpSession implements FileSession {
     const full = this.#locate(path);
     const open = (): Promise<Buffer> =>
       this.#handles.open(`create ${full}`, (sftp, done) => sftp.open(full, 'w', done), WRITE_ADVICE);
-    let handle = await open().catch(refusal);
-    if (handle instanceof Refusal) handle = await this.#makeFolderOf(full).then(open);
+    const first = await open().catch(refusal);
+    const handle = first instanceof Refusal ? await this.#makeFolderOf(full).then(open) : first;
     await this.#writer.send(handle, full, body);
     return path;
   }
