@@ -1,11 +1,59 @@
+import { toFailure } from '../errors.ts';
+import type { Finding } from '../finding.ts';
 import type { Job } from '../job/schema.ts';
+import type { Field } from '../sources/source.ts';
+import type { Hooks } from './api.ts';
 import type { WindowHooks } from './hooks.ts';
 import type { Records } from './records.ts';
+import { concealedBy } from './settings.ts';
+import { closeConnections, toolsFor } from './tools.ts';
+import { bindWindowHooks } from './window-hooks.ts';
 
-export declare function openRecords(job: Job): Promise<Records>;
+async function hooksOf(job: Job): Promise<Hooks> {
+  return job.hooks === undefined ? {} : (await import('./load.ts')).loadHooks(job.hooks);
+}
+
+export async function openRecords(job: Job): Promise<Records> {
+  const { transform } = job;
+  const [hooks, { RecordStage }, { transformFields }] = await Promise.all([hooksOf(job), import('./stage.ts'), import('./fields.ts')]);
+  const fields = (source: Field[]): Field[] => (transform ? transformFields(transform, source) : source);
+  const reshapes = Boolean(hooks.record ?? hooks.batch);
+  return {
+    changes: reshapes || transform !== undefined,
+    metadata: transform?.metadata ?? false,
+    needsFields: concealedBy(transform ?? {}).some(({ entry }) => !entry.endsWith('?')),
+    reshapes,
+    hasText: hooks.text !== undefined,
+    fields,
+    begin(window, source, open) {
+      // For its refusal of a misspelt name, whatever the format.
+      fields(source);
+      return new RecordStage(job, hooks, window, open);
+    },
+  };
+}
 
 /** The job's window hooks; none, at no cost, for a job with no `hooks`. */
-export declare function loadWindowHooks(job: Job): Promise<WindowHooks>;
+export async function loadWindowHooks(job: Job): Promise<WindowHooks> {
+  return bindWindowHooks(job, await hooksOf(job));
+}
 
 /** Closes the connections that the job's hooks opened for look-ups. */
-export declare function closeHooks(job: Job): Promise<void>;
+export function closeHooks(job: Job): Promise<void> {
+  return closeConnections(job);
+}
+
+/** Tries each of the job's `databases`. `closeHooks` closes them again. */
+export function checkDatabases(job: Job): Promise<Finding[]> {
+  return Promise.all(
+    Object.keys(job.databases ?? {}).map(async (name): Promise<Finding> => {
+      try {
+        await toolsFor(job).database(name).query('select 1');
+        return { level: 'ok', message: `The look-up database "${name}" answers.` };
+      } catch (error) {
+        const { message, next } = toFailure(error);
+        return { level: 'failed', message, next };
+      }
+    }),
+  );
+}

@@ -1,4 +1,7 @@
 import { z } from 'zod';
+import { toFailure } from '../errors.ts';
+import type { Json } from '../json.ts';
+import { placeholdersOf } from '../template.ts';
 import { flag, integer, json, path, secret, text, url } from '../job/values.ts';
 
 const NAMINGS = ['camelCase', 'PascalCase', 'snake_case', 'CONSTANT_CASE', 'kebab-case'] as const;
@@ -39,8 +42,68 @@ export const recordKeys = {
   transform: transformSettings.optional().describe('Changes to every record, made in the order of the keys below.'),
   hooks: path().optional().describe('A TypeScript or JavaScript module, for what the other keys cannot say.'),
   databases: z.record(text(), databaseSettings).optional().describe('Named connections for look-ups in hooks.'),
+  assets: z.record(text(), path()).optional().describe('Named files that hooks read. They are deployed with the job.'),
   onBadRecord: z
     .enum(['fail', 'quarantine'])
     .default('fail')
     .describe('A bad record fails its slice, or is kept in staging with its reason while the rest goes on.'),
 };
+
+/** The path in an entry of `drop`, `hash` or `mask`. */
+export function pathOf(entry: string): string {
+  return entry.replace(/\?$/, '');
+}
+
+/** The entries that hide something, in the order they apply. */
+export function concealedBy({ drop = [], hash = [], mask = [] }: Partial<TransformSettings>): { step: string; entry: string }[] {
+  return Object.entries({ drop, hash, mask: Array.isArray(mask) ? mask : Object.keys(mask) }).flatMap(([step, entries]) =>
+    [...new Set(entries)].map((entry) => ({ step, entry })),
+  );
+}
+
+function mistakeInValue(value: Json, hasHooks: boolean): string | undefined {
+  if (typeof value === 'number' && Math.abs(value) > Number.MAX_SAFE_INTEGER) {
+    return 'A number this large would lose digits. Put it in quotes, or set it in a hook.';
+  }
+  if (value !== null && typeof value === 'object') {
+    return Object.values(value).map((item) => mistakeInValue(item, hasHooks)).find(Boolean);
+  }
+  for (const { name, format } of typeof value === 'string' ? placeholdersOf(value) : []) {
+    if (['time', 'from', 'to'].includes(name)) {
+      if (/Y|DD/.test(format?.replace(/'[^']*'/g, '') ?? '')) return 'Write yyyy for the year and dd for the day.';
+    } else if (!/^(job|window|kind|values\..+)$/.test(name)) {
+      return `{${name}} is not known. Use {time}, {from}, {to}, {job}, {window}, {kind} or {values.NAME}, or {{ and }} for braces.`;
+    } else if (name.startsWith('values.') && !hasHooks) return `{${name}} needs a beforeWindow hook.`;
+    else if (!/^\d{0,2}$/.test(format ?? '')) return `{${name}:${format}} takes a width to pad to, such as {${name}:6}.`;
+  }
+  return undefined;
+}
+
+type Checked = { transform?: TransformSettings | undefined; hooks?: string | undefined; source: { type: string } };
+
+/** Mistakes that one key alone does not show. Paths start at the job. */
+export function checkRecords({ transform, hooks, source }: Checked): { path: string[]; message: string }[] {
+  const mistakes: { path: string[]; message: string }[] = [];
+  const add = (path: string[], message: string | undefined): void => {
+    if (message) mistakes.push({ path: ['transform', ...path], message });
+  };
+  if (!transform) return mistakes;
+  if (transform.metadata && source.type !== 'elasticsearch') add(['metadata'], 'Only search documents have _id and _index.');
+  if (transform.hashKey !== undefined && transform.hash.length === 0) add(['hashKey'], 'List the fields to hash in transform.hash.');
+  const renamed = Object.keys(transform.rename);
+  for (const from of renamed) {
+    const outer = renamed.find((other) => from.startsWith(`${other}.`));
+    if (outer) add(['rename', from], `It lies inside "${outer}", which is renamed too. Rename that one field by field.`);
+  }
+  for (const [name, value] of Object.entries(transform.set)) {
+    const outer = Object.keys(transform.set).find((other) => name.startsWith(`${other}.`));
+    if (outer) add(['set', name], `It lies inside "${outer}", which is set too. Write it as part of that value.`);
+    try {
+      add(['set', name], mistakeInValue(value, hooks !== undefined));
+    } catch (error) {
+      const failure = toFailure(error);
+      add(['set', name], `${failure.message} ${failure.next}`);
+    }
+  }
+  return mistakes;
+}

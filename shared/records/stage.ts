@@ -1,0 +1,199 @@
+import { type Batch, describeKey, itemAt, type Packed, pack } from '../batch.ts';
+import { FerryError } from '../errors.ts';
+import type { Counts, FileWriter, OpenFile, WindowInfo } from '../formats/output.ts';
+import type { Job } from '../job/schema.ts';
+import { redact } from '../redact.ts';
+import type { Hooks } from './api.ts';
+import { RecordHooks, type Result } from './record-hooks.ts';
+import { BadRecord, type Stage } from './records.ts';
+import { fillIn } from './set-values.ts';
+import { concealedBy } from './settings.ts';
+import { compileTransform, type Transform } from './transform.ts';
+import { type Node, parse, spell } from './tree.ts';
+import { spellRecord, toValue } from './values.ts';
+
+const HOOK_BATCH_RECORDS = 1000;
+const NEWLINE = 10;
+
+/** The records made from one batch, and which of its records each came from. */
+class Lines {
+  readonly origins: number[] = [];
+  private readonly ends: number[] = [];
+  private bytes: Buffer;
+  private size = 0;
+
+  constructor(readonly source: Batch) {
+    this.bytes = Buffer.allocUnsafe(Math.ceil(source.records.bytes.length * 1.25));
+  }
+
+  add(raw: string, origin: number): void {
+    const end = this.size + raw.length + 1;
+    if (end > this.bytes.length) this.bytes = Buffer.concat([this.bytes.subarray(0, this.size)], end * 2);
+    this.bytes.write(raw, this.size, 'latin1');
+    this.bytes[end - 1] = NEWLINE;
+    this.size = end;
+    this.ends.push(end);
+    this.origins.push(origin);
+  }
+
+  toBatch(): Batch {
+    const { origins } = this;
+    let { keys } = this.source;
+    if (keys.ends.length > 0 && (origins.length !== keys.ends.length || origins.some((origin, at) => origin !== at))) {
+      keys = pack(origins.map((origin) => itemAt(this.source.keys, origin)));
+    }
+    return { records: { bytes: this.bytes.subarray(0, this.size), ends: Uint32Array.from(this.ends) }, keys };
+  }
+}
+
+function parseRecord({ bytes, ends }: Packed, index: number): Node {
+  const record = parse(bytes, index === 0 ? 0 : ends[index - 1], ends[index]);
+  if (record.kind !== 'object') throw new BadRecord('it is not a JSON object');
+  return record;
+}
+
+function asBad(error: unknown): BadRecord {
+  if (error instanceof BadRecord) return error;
+  throw error;
+}
+
+export class RecordStage implements Stage {
+  private readonly counts: Counts = { read: 0, added: 0, written: 0, dropped: 0, quarantined: 0 };
+  private readonly made = new WeakMap<Batch, Lines>();
+  private readonly transform: Transform | undefined;
+  private readonly calls: RecordHooks;
+  private quarantine: FileWriter | undefined;
+
+  constructor(
+    private readonly job: Job,
+    private readonly hooks: Hooks,
+    window: WindowInfo,
+    private readonly open: OpenFile,
+  ) {
+    const values = Object.entries(job.transform?.set ?? {}).map(([path, value]): [string, Node] => [
+      path,
+      parse(Buffer.from(JSON.stringify(fillIn(value, window, job.timezone)))),
+    ]);
+    this.transform = compileTransform(job.transform ?? {}, values);
+    this.calls = new RecordHooks(job, hooks, window);
+  }
+
+  async apply(batch: Batch): Promise<Batch> {
+    this.counts.read += batch.records.ends.length;
+    let changed = batch;
+    if (this.transform || this.hooks.record || this.hooks.batch) {
+      const lines = new Lines(batch);
+      await (this.hooks.batch ? this.changeInGroups(lines) : this.changeOneByOne(lines));
+      changed = lines.toBatch();
+      this.made.set(changed, lines);
+    }
+    this.counts.written += changed.records.ends.length;
+    return changed;
+  }
+
+  text(record: Buffer): string {
+    return this.calls.text(record);
+  }
+
+  async reject(batch: Batch, index: number, reason: string): Promise<void> {
+    const lines = this.made.get(batch);
+    const { key } = this.recall(lines?.source ?? batch, lines?.origins[index] ?? index);
+    await this.setAside(key, reason, `"record":${itemAt(batch.records, index).toString().trimEnd()}`);
+    this.counts.written--;
+  }
+
+  async finish(): Promise<Counts> {
+    await this.quarantine?.close(this.counts.quarantined);
+    return this.counts;
+  }
+
+  private transformed({ records }: Batch, index: number): Node {
+    const record = parseRecord(records, index);
+    const problem = this.transform?.(record);
+    if (problem !== undefined) throw new BadRecord(problem);
+    return record;
+  }
+
+  private async changeOneByOne(lines: Lines): Promise<void> {
+    const { source } = lines;
+    for (let index = 0; index < source.records.ends.length; index++) {
+      try {
+        const record = this.transformed(source, index);
+        if (this.hooks.record) {
+          const result = this.calls.record(toValue(record));
+          this.write(lines, index, record, result instanceof Promise ? await result : result);
+        } else lines.add(spell(record), index);
+      } catch (error) {
+        await this.rejectSource(source, index, asBad(error));
+      }
+    }
+  }
+
+  private async changeInGroups(lines: Lines): Promise<void> {
+    const { source } = lines;
+    for (let next = 0; next < source.records.ends.length; ) {
+      const group: { index: number; record: Node }[] = [];
+      for (; next < source.records.ends.length && group.length < HOOK_BATCH_RECORDS; next++) {
+        try {
+          group.push({ index: next, record: this.transformed(source, next) });
+        } catch (error) {
+          await this.rejectSource(source, next, asBad(error));
+        }
+      }
+      const results = group.length > 0 ? await this.calls.batch(group.map(({ record }) => record)) : [];
+      for (const [at, { index, record }] of group.entries()) {
+        let result = results[at] as Result;
+        if (this.hooks.record && Array.isArray(result)) result = await this.calls.each(result);
+        try {
+          this.write(lines, index, record, result);
+        } catch (error) {
+          await this.rejectSource(source, index, asBad(error));
+        }
+      }
+    }
+  }
+
+  /** All that a record became, or none of it. */
+  private write(lines: Lines, index: number, origin: Node, result: Result): void {
+    if (result instanceof BadRecord) throw result;
+    for (const raw of result.map((record) => spellRecord(record, origin))) lines.add(raw, index);
+    if (result.length === 0) this.counts.dropped++;
+    else this.counts.added += result.length - 1;
+  }
+
+  /** A source record's key and JSON member for the quarantine, both without what the transform hides. */
+  private recall(source: Batch, index: number): { key: string; kept: string } {
+    let key = index < source.keys.ends.length ? describeKey(source.keys, index) : '';
+    try {
+      const record = parseRecord(source.records, index);
+      const concealed: string[] = [];
+      this.transform?.(record, concealed);
+      for (const value of concealed.filter((text) => text !== '' && key.includes(text))) {
+        const literal = value.replace(/[^\p{L}\p{N}]/gu, (character) => `\\u{${character.codePointAt(0)?.toString(16)}}`);
+        key = key.replace(new RegExp(`(?<![\\p{L}\\p{N}])${literal}(?![\\p{L}\\p{N}])`, 'gu'), '***');
+      }
+      return { key, kept: `"record":${Buffer.from(spell(record), 'latin1')}` };
+    } catch (error) {
+      asBad(error);
+      // Nothing can be hidden in a record that cannot be read, so then only its key is kept.
+      const hides = concealedBy(this.job.transform ?? {}).length > 0;
+      return { key, kept: `"text":${JSON.stringify(hides ? null : itemAt(source.records, index).toString().trimEnd())}` };
+    }
+  }
+
+  private rejectSource(source: Batch, index: number, { message }: BadRecord): Promise<void> {
+    const { key, kept } = this.recall(source, index);
+    return this.setAside(key, message, kept);
+  }
+
+  private async setAside(key: string, reason: string, kept: string): Promise<void> {
+    if (this.job.onBadRecord === 'fail') {
+      throw new FerryError('refused', `${key ? `Record ${key}` : 'A record with no key'} is bad: ${reason.replace(/\.$/, '')}.`, {
+        next: 'Correct the record or the job, or set onBadRecord: quarantine to keep such records aside and go on.',
+      });
+    }
+    this.quarantine ??= this.open('quarantine');
+    await this.quarantine.write(Buffer.from(`{"key":${JSON.stringify(key)},"reason":${JSON.stringify(redact(reason))},${kept}}\n`));
+    this.counts.quarantined++;
+  }
+}
