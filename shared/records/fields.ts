@@ -76,7 +76,10 @@ export function transformFields(settings: TransformSettings, source: Field[]): F
   compileTransform({ rename: settings.rename }, [])?.(renamed);
   // A source with no fields, such as a day with no index, has no records either.
   if (source.length > 0) refuseMisspelt(settings, fieldsOf(renamed));
-  const values = Object.entries(settings.set).map(([path, value]): [string, Node] => [path, nodeFor({ type: typeOfValue(value) })]);
+  const values = Object.entries(settings.set).map(([path, value]): [string, Node] => [
+    path,
+    nodeFor({ type: typeOfValue(value) }),
+  ]);
   compileTransform(settings, values)?.(record);
   return fieldsOf(record);
 }

@@ -15,7 +15,11 @@ async function hooksOf(job: Job): Promise<Hooks> {
 
 export async function openRecords(job: Job): Promise<Records> {
   const { transform } = job;
-  const [hooks, { RecordStage }, { transformFields }] = await Promise.all([hooksOf(job), import('./stage.ts'), import('./fields.ts')]);
+  const [hooks, { RecordStage }, { transformFields }] = await Promise.all([
+    hooksOf(job),
+    import('./stage.ts'),
+    import('./fields.ts'),
+  ]);
   const fields = (source: Field[]): Field[] => (transform ? transformFields(transform, source) : source);
   const reshapes = Boolean(hooks.record ?? hooks.batch);
   return {

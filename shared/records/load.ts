@@ -5,7 +5,16 @@ import { FerryError, messageOf } from '../errors.ts';
 import type { Hooks } from './api.ts';
 import { bundleHooks } from './bundle.ts';
 
-const NAMES = ['beforeWindow', 'indices', 'batch', 'record', 'text', 'fileName', 'afterWindow', 'onError'] satisfies (keyof Hooks)[];
+const NAMES = [
+  'beforeWindow',
+  'indices',
+  'batch',
+  'record',
+  'text',
+  'fileName',
+  'afterWindow',
+  'onError',
+] satisfies (keyof Hooks)[];
 /** What Node adds to the exports of a CommonJS module. */
 const INTEROP = ['__esModule', 'module.exports'];
 

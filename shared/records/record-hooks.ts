@@ -42,7 +42,8 @@ export class RecordHooks {
     this.outage = undefined;
     try {
       const outcome: unknown = this.hooks.record?.(record as Row, this.context);
-      if (typeof (outcome as Partial<Promise<unknown>> | undefined)?.then !== 'function') return listOf(outcome, record);
+      if (typeof (outcome as Partial<Promise<unknown>> | undefined)?.then !== 'function')
+        return listOf(outcome, record);
       return Promise.resolve(outcome).then(
         (settled) => listOf(settled, record),
         (error) => this.blame('record', error),

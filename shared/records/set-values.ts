@@ -47,6 +47,7 @@ export function fillIn(value: Json, window: WindowInfo, zone: string): Json {
 
 export function typeOfValue(value: Json): Field['type'] {
   if (typeof value === 'boolean') return 'boolean';
+  if (typeof value === 'bigint') return 'decimal';
   if (typeof value === 'number') return Number.isInteger(value) ? 'integer' : 'float';
   if (typeof value !== 'string') return 'json';
   const name = solePlaceholder(value)?.name ?? '';

@@ -1,8 +1,9 @@
 import { z } from 'zod';
 import { toFailure } from '../errors.ts';
+import { flag, integer, json, path, secret, text } from '../job/values.ts';
 import type { Json } from '../json.ts';
+import { postgresConnectionKeys } from '../sources/postgres/settings.ts';
 import { placeholdersOf } from '../template.ts';
-import { flag, integer, json, path, secret, text, url } from '../job/values.ts';
 
 const NAMINGS = ['camelCase', 'PascalCase', 'snake_case', 'CONSTANT_CASE', 'kebab-case'] as const;
 
@@ -34,7 +35,7 @@ export type TransformSettings = z.output<typeof transformSettings>;
 
 const databaseSettings = z.strictObject({
   type: z.literal('postgres').default('postgres').describe('The kind of database.'),
-  url: url().describe('The connection URL.'),
+  ...postgresConnectionKeys,
 });
 
 /** The top-level keys that change records. */
@@ -55,18 +56,22 @@ export function pathOf(entry: string): string {
 }
 
 /** The entries that hide something, in the order they apply. */
-export function concealedBy({ drop = [], hash = [], mask = [] }: Partial<TransformSettings>): { step: string; entry: string }[] {
-  return Object.entries({ drop, hash, mask: Array.isArray(mask) ? mask : Object.keys(mask) }).flatMap(([step, entries]) =>
-    [...new Set(entries)].map((entry) => ({ step, entry })),
+export function concealedBy({
+  drop = [],
+  hash = [],
+  mask = [],
+}: Partial<TransformSettings>): { step: string; entry: string }[] {
+  return Object.entries({ drop, hash, mask: Array.isArray(mask) ? mask : Object.keys(mask) }).flatMap(
+    ([step, entries]) => [...new Set(entries)].map((entry) => ({ step, entry })),
   );
 }
 
 function mistakeInValue(value: Json, hasHooks: boolean): string | undefined {
-  if (typeof value === 'number' && Math.abs(value) > Number.MAX_SAFE_INTEGER) {
-    return 'A number this large would lose digits. Put it in quotes, or set it in a hook.';
-  }
+  if (typeof value === 'number' && !Number.isFinite(value)) return `JSON cannot hold ${value}. Put it in quotes.`;
   if (value !== null && typeof value === 'object') {
-    return Object.values(value).map((item) => mistakeInValue(item, hasHooks)).find(Boolean);
+    return Object.values(value)
+      .map((item) => mistakeInValue(item, hasHooks))
+      .find(Boolean);
   }
   for (const { name, format } of typeof value === 'string' ? placeholdersOf(value) : []) {
     if (['time', 'from', 'to'].includes(name)) {
@@ -74,7 +79,8 @@ function mistakeInValue(value: Json, hasHooks: boolean): string | undefined {
     } else if (!/^(job|window|kind|values\..+)$/.test(name)) {
       return `{${name}} is not known. Use {time}, {from}, {to}, {job}, {window}, {kind} or {values.NAME}, or {{ and }} for braces.`;
     } else if (name.startsWith('values.') && !hasHooks) return `{${name}} needs a beforeWindow hook.`;
-    else if (!/^\d{0,2}$/.test(format ?? '')) return `{${name}:${format}} takes a width to pad to, such as {${name}:6}.`;
+    else if (!/^\d{0,2}$/.test(format ?? ''))
+      return `{${name}:${format}} takes a width to pad to, such as {${name}:6}.`;
   }
   return undefined;
 }
@@ -88,12 +94,15 @@ export function checkRecords({ transform, hooks, source }: Checked): { path: str
     if (message) mistakes.push({ path: ['transform', ...path], message });
   };
   if (!transform) return mistakes;
-  if (transform.metadata && source.type !== 'elasticsearch') add(['metadata'], 'Only search documents have _id and _index.');
-  if (transform.hashKey !== undefined && transform.hash.length === 0) add(['hashKey'], 'List the fields to hash in transform.hash.');
+  if (transform.metadata && source.type !== 'elasticsearch')
+    add(['metadata'], 'Only search documents have _id and _index.');
+  if (transform.hashKey !== undefined && transform.hash.length === 0)
+    add(['hashKey'], 'List the fields to hash in transform.hash.');
   const renamed = Object.keys(transform.rename);
   for (const from of renamed) {
     const outer = renamed.find((other) => from.startsWith(`${other}.`));
-    if (outer) add(['rename', from], `It lies inside "${outer}", which is renamed too. Rename that one field by field.`);
+    if (outer)
+      add(['rename', from], `It lies inside "${outer}", which is renamed too. Rename that one field by field.`);
   }
   for (const [name, value] of Object.entries(transform.set)) {
     const outer = Object.keys(transform.set).find((other) => name.startsWith(`${other}.`));

@@ -10,7 +10,7 @@ import { fillIn } from './set-values.ts';
 import { concealedBy } from './settings.ts';
 import { compileTransform, type Transform } from './transform.ts';
 import { type Node, parse, spell } from './tree.ts';
-import { spellRecord, toValue } from './values.ts';
+import { spellRecord, spellValue, toValue } from './values.ts';
 
 const HOOK_BATCH_RECORDS = 1000;
 const NEWLINE = 10;
@@ -72,7 +72,7 @@ export class RecordStage implements Stage {
   ) {
     const values = Object.entries(job.transform?.set ?? {}).map(([path, value]): [string, Node] => [
       path,
-      parse(Buffer.from(JSON.stringify(fillIn(value, window, job.timezone)))),
+      parse(Buffer.from(spellValue(fillIn(value, window, job.timezone)), 'latin1')),
     ]);
     this.transform = compileTransform(job.transform ?? {}, values);
     this.calls = new RecordHooks(job, hooks, window);
@@ -169,7 +169,10 @@ export class RecordStage implements Stage {
       const concealed: string[] = [];
       this.transform?.(record, concealed);
       for (const value of concealed.filter((text) => text !== '' && key.includes(text))) {
-        const literal = value.replace(/[^\p{L}\p{N}]/gu, (character) => `\\u{${character.codePointAt(0)?.toString(16)}}`);
+        const literal = value.replace(
+          /[^\p{L}\p{N}]/gu,
+          (character) => `\\u{${character.codePointAt(0)?.toString(16)}}`,
+        );
         key = key.replace(new RegExp(`(?<![\\p{L}\\p{N}])${literal}(?![\\p{L}\\p{N}])`, 'gu'), '***');
       }
       return { key, kept: `"record":${Buffer.from(spell(record), 'latin1')}` };
@@ -177,7 +180,10 @@ export class RecordStage implements Stage {
       asBad(error);
       // Nothing can be hidden in a record that cannot be read, so then only its key is kept.
       const hides = concealedBy(this.job.transform ?? {}).length > 0;
-      return { key, kept: `"text":${JSON.stringify(hides ? null : itemAt(source.records, index).toString().trimEnd())}` };
+      return {
+        key,
+        kept: `"text":${JSON.stringify(hides ? null : itemAt(source.records, index).toString().trimEnd())}`,
+      };
     }
   }
 
@@ -188,12 +194,18 @@ export class RecordStage implements Stage {
 
   private async setAside(key: string, reason: string, kept: string): Promise<void> {
     if (this.job.onBadRecord === 'fail') {
-      throw new FerryError('refused', `${key ? `Record ${key}` : 'A record with no key'} is bad: ${reason.replace(/\.$/, '')}.`, {
-        next: 'Correct the record or the job, or set onBadRecord: quarantine to keep such records aside and go on.',
-      });
+      throw new FerryError(
+        'refused',
+        `${key ? `Record ${key}` : 'A record with no key'} is bad: ${reason.replace(/\.$/, '')}.`,
+        {
+          next: 'Correct the record or the job, or set onBadRecord: quarantine to keep such records aside and go on.',
+        },
+      );
     }
     this.quarantine ??= this.open('quarantine');
-    await this.quarantine.write(Buffer.from(`{"key":${JSON.stringify(key)},"reason":${JSON.stringify(redact(reason))},${kept}}\n`));
+    await this.quarantine.write(
+      Buffer.from(`{"key":${JSON.stringify(key)},"reason":${JSON.stringify(redact(reason))},${kept}}\n`),
+    );
     this.counts.quarantined++;
   }
 }

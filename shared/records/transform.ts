@@ -4,7 +4,13 @@ import { childNamed, eachLeaf, find, type Match, type Place, reach, remove } fro
 import { concealedBy, pathOf, type TransformSettings } from './settings.ts';
 import { type Key, keyFor, Node, textOf, toRaw } from './tree.ts';
 
-const CONVENTIONS = { camelCase, PascalCase: pascalCase, snake_case: snakeCase, CONSTANT_CASE: constantCase, 'kebab-case': kebabCase };
+const CONVENTIONS = {
+  camelCase,
+  PascalCase: pascalCase,
+  snake_case: snakeCase,
+  CONSTANT_CASE: constantCase,
+  'kebab-case': kebabCase,
+};
 const MAX_KNOWN_NAMES = 10_000;
 
 /** One record's way through the transform. */
@@ -73,7 +79,9 @@ function replaceStep(path: string, replace: (text: string) => string): Step {
 function mask(text: string, keepFirst: number, keepLast: number): string {
   const characters = [...text];
   const nothingLeftToHide = characters.length <= keepFirst + keepLast;
-  return (nothingLeftToHide ? characters.fill('*') : characters.fill('*', keepFirst, characters.length - keepLast)).join('');
+  return (
+    nothingLeftToHide ? characters.fill('*') : characters.fill('*', keepFirst, characters.length - keepLast)
+  ).join('');
 }
 
 function namingStep(naming: keyof typeof CONVENTIONS): Step {
@@ -119,7 +127,10 @@ function setStep(path: string, value: Node): Step {
 }
 
 /** `values` holds what `set` writes, with its placeholders filled in. Gives nothing if there is nothing to do. */
-export function compileTransform(settings: Partial<TransformSettings>, values: [string, Node][]): Transform | undefined {
+export function compileTransform(
+  settings: Partial<TransformSettings>,
+  values: [string, Node][],
+): Transform | undefined {
   const { hashKey, naming, rename = {}, mask: masks = [] } = settings;
   const digest = (text: string): string =>
     (hashKey === undefined ? createHash('sha256') : createHmac('sha256', hashKey)).update(text).digest('hex');

@@ -36,7 +36,8 @@ export function toValue(node: Node): unknown {
   for (const child of node.children) {
     const { name } = child.key;
     if (name !== '__proto__') row[name] = toValue(child);
-    else Object.defineProperty(row, name, { value: toValue(child), enumerable: true, writable: true, configurable: true });
+    else
+      Object.defineProperty(row, name, { value: toValue(child), enumerable: true, writable: true, configurable: true });
   }
   return row;
 }
@@ -104,7 +105,7 @@ function spellRow(row: Row, node: Node | undefined, depth: number): string {
   return (same && node?.raw) || `{${inside}}`;
 }
 
-function spellValue(value: unknown, node: Node | undefined, depth: number): string {
+export function spellValue(value: unknown, node?: Node, depth = 0): string {
   if (typeof value === 'string') return toRaw(JSON.stringify(value));
   if (typeof value === 'number' && !Number.isFinite(value)) throw new Unwritable(String(value));
   if (value === null || typeof value === 'number' || typeof value === 'boolean' || typeof value === 'bigint') {
@@ -128,7 +129,8 @@ function spellValue(value: unknown, node: Node | undefined, depth: number): stri
 export function spellRecord(record: unknown, origin: Node): string {
   try {
     const raw = record === undefined ? '' : spellValue(record, origin, 0);
-    if (typeof record === 'object' && (Object.getPrototypeOf(record ?? 0) === Object.prototype || raw[0] === '{')) return raw;
+    if (typeof record === 'object' && (Object.getPrototypeOf(record ?? 0) === Object.prototype || raw[0] === '{'))
+      return raw;
     throw new BadRecord('the hook gave something other than a record, a list of records or null');
   } catch (error) {
     if (!(error instanceof Unwritable)) throw error;

@@ -11,13 +11,19 @@ const MAX_VALUES_BYTES = 1024 * 1024;
 function toValues(result: unknown): JsonObject | undefined {
   if (result === undefined || result === null) return undefined;
   const text = JSON.stringify(result, (name, value) => {
-    if (value instanceof Map || value instanceof Set || value instanceof Promise || (typeof value === 'number' && !Number.isFinite(value))) {
+    if (
+      value instanceof Map ||
+      value instanceof Set ||
+      value instanceof Promise ||
+      (typeof value === 'number' && !Number.isFinite(value))
+    ) {
       throw new Error(`it returned ${name ? `"${name}" as ` : ''}${value}, which JSON cannot hold`);
     }
     return typeof value === 'bigint' ? String(value) : value;
   });
   if (!text?.startsWith('{')) throw new Error('it must return an object, such as { batch: 7 }, or nothing');
-  if (Buffer.byteLength(text) > MAX_VALUES_BYTES) throw new Error('it returned more than 1 MB; use a batch hook for look-ups');
+  if (Buffer.byteLength(text) > MAX_VALUES_BYTES)
+    throw new Error('it returned more than 1 MB; use a batch hook for look-ups');
   return JSON.parse(text);
 }
 
