@@ -11,7 +11,7 @@ export async function bundleHooks(file: string, inPlace = false): Promise<string
   const { build } = await import('esbuild');
   const url = inPlace ? JSON.stringify(pathToFileURL(file)) : 'import.meta.url';
   try {
-    const { outputFiles } = await build({
+    const { outputFiles = [] } = await build({
       entryPoints: [file],
       bundle: true,
       write: false,
