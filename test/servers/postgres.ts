@@ -1,4 +1,4 @@
-import { appendFile, writeFile } from 'node:fs/promises';
+import { appendFile, realpath, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import pg from 'pg';
 import { type Daemon, freePort, host, runAsServer, serverFolder, startDaemon } from './daemon.ts';
@@ -16,9 +16,10 @@ export interface PostgresOptions {
 
 const password = 'ferry-test';
 
-/** A program of PostgreSQL's, server or client. */
-export function postgresProgram(name: string): Promise<Program> {
-  return debianProgram(name, ['postgresql']);
+/** A program of PostgreSQL's, from beside the server: the clients on Debian's PATH are wrappers, and slow to start. */
+export async function postgresProgram(name: string): Promise<Program> {
+  const initdb = await debianProgram('initdb', ['postgresql']);
+  return { ...initdb, path: join(dirname(await realpath(initdb.path)), name) };
 }
 
 /** Runs statements on a connection of their own, and gives the rows of a single one. */
@@ -37,13 +38,12 @@ export async function sql<Row = Record<string, unknown>>(
 }
 
 async function serve(folder: string, config: string[]): Promise<PostgresServer> {
-  const initdb = await postgresProgram('initdb');
   const data = join(folder, 'data');
   await appendFile(join(data, 'postgresql.conf'), `${config.join('\n')}\n`);
   const port = await freePort();
   const url = `postgres://postgres:${password}@${host}:${port}/postgres`;
   const daemon = await startDaemon({
-    program: { ...initdb, path: join(dirname(initdb.path), 'postgres') },
+    program: await postgresProgram('postgres'),
     args: ['-D', data, '-h', host, '-p', String(port), '-k', ''],
     folder,
     port,

@@ -1,0 +1,19 @@
+// Awkward data, against the base case of the same source.
+import type { Case } from '../case.ts';
+import { type ExportSpec, exportCase } from '../export-case.ts';
+
+function shape(source: ExportSpec['source'], name: string, spec: Partial<ExportSpec>): Case {
+  return exportCase(`${source}-${name}`, { timesBasePerByte: 2 }, { source, ...spec, base: { source } });
+}
+
+export default [
+  ...(['search', 'postgres'] as const).flatMap((source) => [
+    // These two scales give about as many bytes as the base case has.
+    shape(source, 'wide', { width: 'wide', scale: 0.014 }),
+    shape(source, 'tiny', { width: 'tiny', scale: 5 }),
+    shape(source, 'skewed', { skewed: true }),
+    shape(source, 'lookback', { recent: true }),
+    shape(source, 'source-20ms', { sourceRoundTripMs: 20 }),
+  ]),
+  shape('postgres', 'unindexed', { unindexed: true }),
+];

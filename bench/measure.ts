@@ -1,0 +1,33 @@
+import { readFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { debianProgram } from '../test/servers/install.ts';
+import { ferryScript } from '../test/support/ferry.ts';
+import { run } from '../test/support/run.ts';
+import type { Sample } from './case.ts';
+
+export interface Command {
+  argv: string[];
+  env?: Record<string, string>;
+}
+
+export function ferryCommand(...args: string[]): Command {
+  return { argv: [process.execPath, ferryScript, ...args] };
+}
+
+/** Times a whole process, run in `folder`. Fails unless it exits with 0. */
+export async function measure({ argv, env }: Command, folder: string): Promise<Sample> {
+  const time = await debianProgram('time', ['time']);
+  const usageFile = join(folder, 'usage.txt');
+  // What an earlier run left unwritten must not be charged to this one.
+  await run('sync', ['--file-system', folder]);
+  const start = performance.now();
+  await run(time.path, ['--format=%U %S %M', `--output=${usageFile}`, ...argv], {
+    cwd: folder,
+    env: { ...process.env, AWS_EC2_METADATA_DISABLED: 'true', ...env },
+  }).catch((error) => {
+    throw new Error(`exit code ${error.code}\n${`${error.stdout}${error.stderr}`.slice(-2000)}`, { cause: error });
+  });
+  const seconds = (performance.now() - start) / 1000;
+  const [user, system, peakKb] = (await readFile(usageFile, 'utf8')).split(' ').map(Number) as [number, number, number];
+  return { seconds, cpuSeconds: user + system, peakMb: (peakKb * 1024) / 1e6 };
+}
