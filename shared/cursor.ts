@@ -49,6 +49,12 @@ export function covers(kind: CursorKind, outer: Range, inner: Range): boolean {
   );
 }
 
+export function overlaps(kind: CursorKind, a: Range, b: Range): boolean {
+  const precedes = (from: string | undefined, to: string | undefined): boolean =>
+    from === undefined || to === undefined || compareCursors(kind, from, to) < 0;
+  return precedes(a.from, b.to) && precedes(b.from, a.to);
+}
+
 export function toDateTime(value: string, zone: string): DateTime {
   return DateTime.fromISO(value, { zone });
 }

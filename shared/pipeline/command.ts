@@ -1,3 +1,4 @@
+import type { Range } from '../cursor.ts';
 import type { LedgerContext } from './context.ts';
 
 export const DEFAULT_STATE = '.ferry';
@@ -8,4 +9,8 @@ const quote = (word: string): string => (/^[\w@%+=:,./-]+$/.test(word) ? word : 
 export function commandFor({ job, store }: LedgerContext, command: string, ...flags: string[]): string {
   const state = store.location === DEFAULT_STATE ? [] : ['--state', store.location];
   return ['ferry', command, job.file, ...flags, ...state].map(quote).join(' ');
+}
+
+export function rangeFlags({ from, to }: Range): string[] {
+  return [...(from === undefined ? [] : ['--from', from]), ...(to === undefined ? [] : ['--to', to])];
 }

@@ -2,7 +2,7 @@ import pMap from 'p-map';
 import { describeRange, toDateTime } from '../cursor.ts';
 import type { Failure } from '../errors.ts';
 import type { Delivery, Head, OpenWindow, PlanNotes, Slice } from '../ledger/records.ts';
-import { commandFor } from './command.ts';
+import { commandFor, rangeFlags } from './command.ts';
 import type { LedgerContext } from './context.ts';
 import { isSettled } from './upload/files.ts';
 import { readWindow } from './window.ts';
@@ -73,11 +73,10 @@ function headProblems(context: LedgerContext, { lastPlan, strays, outage }: Head
     });
   }
   for (const { from, to, records } of strays) {
-    const bounds = [...(from === undefined ? [] : ['--from', from]), ...(to === undefined ? [] : ['--to', to])];
     problems.push({
       about: 'strays',
       message: `${count(records, 'record')} appeared in ${describeRange({ from, to })} after it was exported, and the source has no key to pick them out by.`,
-      next: `Set source.key for the future. To export that whole range again: ${commandFor(context, 'run', ...bounds)}`,
+      next: `Set source.key for the future. To export that whole range again: ${commandFor(context, 'run', ...rangeFlags({ from, to }))}`,
     });
   }
   if (outage) {

@@ -1,7 +1,7 @@
 import { FerryError } from '../../errors.ts';
 import { keyIn } from '../../ledger/keys.ts';
 import type { Delivery, DeliveryFile, Slice, WindowRecord } from '../../ledger/records.ts';
-import { commandFor } from '../command.ts';
+import { commandFor, rangeFlags } from '../command.ts';
 import type { Context, LedgerContext } from '../context.ts';
 import { filesOf, findFile, hasName, type SentFile } from '../history.ts';
 import type { Planned } from '../plan/index.ts';
@@ -110,9 +110,8 @@ export async function resend(
   }
   const expired = files.find(({ blob }) => blob && !kept.has(blob));
   if (expired) {
-    const bounds = [...(original.from ? ['--from', original.from] : []), ...(original.to ? ['--to', original.to] : [])];
     throw new FerryError('usage', `The backup of ${expired.path} is past backup.keep and gone.`, {
-      next: `To export its whole window again, under new names: ${commandFor(context, 'run', ...bounds)}`,
+      next: `To export its whole window again, under new names: ${commandFor(context, 'run', ...rangeFlags(original))}`,
     });
   }
   const slices = [...new Set(files.map(({ slice }) => slice))].map((id): Slice => {

@@ -1,0 +1,61 @@
+import { overlaps, type Range } from '../../cursor.ts';
+import type { WindowRecord } from '../../ledger/records.ts';
+import type { Context } from '../context.ts';
+import { windowsOf } from '../history.ts';
+import { checkIdentity } from '../plan/identity.ts';
+import { parseRange } from '../plan/manual.ts';
+import { verifyFiles } from './files.ts';
+import { verifySource } from './source.ts';
+
+export interface VerifyOptions extends Range {
+  /** Compares keys, which shows one record standing in for another. */
+  deep?: boolean | undefined;
+  /** The partner removes what it has fetched, so a missing file is no difference. */
+  taken?: boolean | undefined;
+}
+
+export interface Discrepancy {
+  where: 'source' | 'ledger' | 'staging' | 'partner';
+  message: string;
+  next?: string | undefined;
+}
+
+export interface Verification {
+  windows: number;
+  records: number;
+  files: number;
+  differences: Discrepancy[];
+  /** What could not be compared, and why. */
+  unchecked: string[];
+}
+
+/** What the parts of a verification share. */
+export interface Audit {
+  context: Context;
+  options: VerifyOptions;
+  result: Verification;
+  /** Whether a range reaches into the one that was asked for. */
+  isWanted(range: Range): boolean;
+}
+
+/** Holds the source, the ledger, the staged copies and the partner's folder against each other. It changes nothing. */
+export async function verify(context: Context, typed: VerifyOptions): Promise<Verification> {
+  const head = await context.ledger.head();
+  await checkIdentity(context, head);
+  const { cursorKind = 'number' } = await context.description();
+  const options = { ...typed, ...(await parseRange(context, { from: typed.from, to: typed.to })) };
+  const result: Verification = { windows: 0, records: 0, files: 0, differences: [], unchecked: [] };
+  const audit: Audit = {
+    context,
+    options,
+    result,
+    isWanted: (range) => overlaps(cursorKind, range, options),
+  };
+  const windows: WindowRecord[] = [];
+  for await (const window of windowsOf(context, head)) windows.push(window);
+  const wanted = windows.filter(({ info }) => audit.isWanted(info)).reverse();
+  result.windows = wanted.length;
+  await verifySource(audit, head, windows);
+  await verifyFiles(audit, wanted);
+  return result;
+}
