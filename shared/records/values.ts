@@ -60,7 +60,7 @@ function spellAt(step: string | number, value: unknown, node: Node | undefined, 
 function spellList(list: unknown[], node: Node | undefined, depth: number): string {
   const before = node?.kind === 'list' ? node.children : NO_NODES;
   const items = Array.from(list, (item, index) => spellAt(index, item ?? null, before[index], depth));
-  const same = before.length > 0 && items.length === before.length && before.every(({ raw }, at) => raw === items[at]);
+  const same = node?.kind === 'list' && items.length === before.length && before.every(({ raw }, at) => raw === items[at]);
   return (same && node?.raw) || `[${items.join(',')}]`;
 }
 
@@ -87,7 +87,7 @@ function spellRow(row: Row, node: Node | undefined, depth: number): string {
     places = known;
   }
   let inside = '';
-  let same = before.length > 0 && names.length === before.length;
+  let same = node?.kind === 'object' && names.length === before.length;
   let place = -1;
   for (let index = 0; index < names.length; index++) {
     const name = names[index] as string;
