@@ -2,6 +2,7 @@ import { z } from 'zod';
 import { path } from '../job/values.ts';
 import type { FileDestination } from './destination.ts';
 import { ftpSettings, ftpsSettings } from './ftp/settings.ts';
+import { s3Settings } from './s3/settings.ts';
 import { commonDestinationKeys } from './settings.ts';
 import { sftpSettings } from './sftp/settings.ts';
 
@@ -9,6 +10,7 @@ export const destinationSettings = z.discriminatedUnion('type', [
   sftpSettings,
   ftpSettings,
   ftpsSettings,
+  s3Settings,
   z.strictObject({
     type: z.literal('directory'),
     path: path().describe('The folder for the files, created if missing.'),
@@ -25,6 +27,8 @@ export async function openDestination(settings: DestinationSettings): Promise<Fi
     case 'ftp':
     case 'ftps':
       return (await import('./ftp/index.ts')).openFtp(settings);
+    case 's3':
+      return (await import('./s3/index.ts')).openS3(settings);
     case 'directory':
       return (await import('./directory/index.ts')).openDirectory(settings);
   }

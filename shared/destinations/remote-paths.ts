@@ -17,5 +17,3 @@ export async function makeFolders(folder: string, make: (folder: string) => Prom
 }
 
 export const WRITE_ADVICE = "Check the folder's name, the account's permissions there, and the free space or quota.";
-export const RENAME_ADVICE =
-  'If this account may not rename files, set destination.publish: direct, which writes under the final name and then adds a done marker.';

@@ -2,7 +2,7 @@ import { posix } from 'node:path';
 import pLimit from 'p-limit';
 import { inTurn, nameTaken } from '../claims.ts';
 import type { FileSession, Size } from '../destination.ts';
-import { makeFolders, RENAME_ADVICE, remotePath, WRITE_ADVICE } from '../remote-paths.ts';
+import { makeFolders, remotePath, WRITE_ADVICE } from '../remote-paths.ts';
 import type { Control, Reply } from './control.ts';
 import { Lookups, saysMissing } from './lookups.ts';
 import type { FtpSettings } from './settings.ts';
@@ -47,7 +47,7 @@ export class FtpSession implements FileSession {
     const action = `rename ${source} to ${target}`;
     const move = async (): Promise<Reply> => {
       const reply = await control.send(`RNFR ${source}`, action);
-      if (reply.code !== 350) throw control.refusal(action, reply, RENAME_ADVICE);
+      if (reply.code !== 350) throw control.refusal(action, reply);
       return control.send(`RNTO ${target}`, action);
     };
     return inTurn(`${control.account}/${target}`, () =>
@@ -56,7 +56,7 @@ export class FtpSession implements FileSession {
         let reply = await move();
         if (reply.code >= 300 && posix.dirname(source) !== posix.dirname(target))
           reply = await this.#makeFolderOf(target).then(move);
-        if (reply.code >= 300) throw control.refusal(action, reply, RENAME_ADVICE);
+        if (reply.code >= 300) throw control.refusal(action, reply);
       }),
     );
   }

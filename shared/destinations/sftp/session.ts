@@ -2,7 +2,7 @@ import { posix } from 'node:path';
 import type { FileEntryWithStats, Stats } from 'ssh2';
 import { inTurn, nameTaken } from '../claims.ts';
 import type { FileSession, Size } from '../destination.ts';
-import { makeFolders, RENAME_ADVICE, remotePath, WRITE_ADVICE } from '../remote-paths.ts';
+import { makeFolders, remotePath, WRITE_ADVICE } from '../remote-paths.ts';
 import { type Channel, Refusal, refusal, STATUS } from './channel.ts';
 import { Handles } from './handles.ts';
 import type { Pace } from './pace.ts';
@@ -44,11 +44,7 @@ export class SftpSession implements FileSession {
     const [source, target] = [this.#locate(from), this.#locate(to)];
     const { account, isOpenSsh } = this.#channel;
     const move = (): Promise<void> =>
-      this.#channel.ask(
-        `rename ${source} to ${target}`,
-        (sftp, done) => sftp.rename(source, target, done),
-        RENAME_ADVICE,
-      );
+      this.#channel.ask(`rename ${source} to ${target}`, (sftp, done) => sftp.rename(source, target, done));
     return inTurn(`${account}/${target}`, async () => {
       if (!isOpenSsh && (await this.#exists(target))) throw nameTaken(account, target);
       const refused = await move().catch(refusal);

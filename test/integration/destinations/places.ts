@@ -1,0 +1,30 @@
+import { onTestFinished } from 'vitest';
+import type { FtpServer } from '../../servers/vsftpd.ts';
+import { type Place, peekIn } from '../../suites/file-destination.ts';
+
+type Server = Pick<FtpServer, 'host' | 'port' | 'username' | 'password' | 'certificate' | 'folder'> & {
+  hostKey?: string;
+};
+
+/** A new folder on a server, and the least that a job must say to reach it. */
+export async function placeOn(server: Server, more: object = {}): Promise<Place & { directory: string }> {
+  const { host, port, username, password, hostKey, certificate } = server;
+  const directory = await server.folder();
+  const own = hostKey
+    ? { type: 'sftp', hostKey }
+    : certificate
+      ? { type: 'ftps', ca: certificate.cert }
+      : { type: 'ftp' };
+  return {
+    settings: { ...own, host, port, username, password, directory, ...more },
+    peek: peekIn(directory),
+    directory,
+  };
+}
+
+/** A server that stops when the test ends. */
+export async function forThisTest<T extends { stop(): Promise<void> }>(starting: Promise<T>): Promise<T> {
+  const server = await starting;
+  onTestFinished(() => server.stop());
+  return server;
+}
