@@ -1,5 +1,175 @@
+import { type Batch, itemAt } from '../batch.ts';
+import { FerryError } from '../errors.ts';
 import type { Job } from '../job/schema.ts';
-import type { Description } from '../sources/source.ts';
-import type { Output } from './output.ts';
+import { openRecords } from '../records/index.ts';
+import type { Records } from '../records/records.ts';
+import type { Description, Field } from '../sources/source.ts';
+import { type Charset, openCharset, Unencodable } from './charset.ts';
+import { makeTable, refuseMisspelled, type Table } from './columns.ts';
+import { csvFormat, isPlainCsv } from './csv.ts';
+import { Encoder } from './encode.ts';
+import type { Format, Sink } from './format.ts';
+import { Frame, summedColumns } from './frame.ts';
+import { jsonFormat } from './json.ts';
+import { fixedFormat, templateColumns, templateFormat } from './lines.ts';
+import type { Counts, OpenFile, Output, WindowInfo } from './output.ts';
+import type { ColumnSettings } from './settings.ts';
+import { listedColumns } from './spellings.ts';
+import { Splitter } from './split.ts';
+import { openWrapping } from './wrap.ts';
 
-export declare function openOutput(job: Job, source: Description): Promise<Output>;
+const NO_LIMIT = Number.POSITIVE_INFINITY;
+
+async function formatOf({ files, timezone }: Job, table: Table, charset: Charset): Promise<Format> {
+  switch (files.format) {
+    case 'jsonl':
+    case 'json':
+      return jsonFormat(files, table);
+    case 'csv':
+      return csvFormat(files, table);
+    case 'fixed':
+      return fixedFormat(files, table, charset);
+    case 'template':
+      return templateFormat(files, table);
+    case 'xlsx':
+      return (await import('./xlsx.ts')).xlsxFormat(files, table, timezone);
+    case 'parquet':
+      return (await import('./parquet.ts')).parquetFormat(table);
+  }
+}
+
+/** The source's own CSV will do when no value changes, and no record may have to be named by field or set aside. */
+function takesCsv(job: Job, records: Records, charset: Charset, listed: ColumnSettings[] = []): boolean {
+  const { files } = job;
+  const plain = (column: ColumnSettings): boolean =>
+    !column.field.includes('.') && !column.date && !column.number && column.default === undefined;
+  return (
+    files.format === 'csv' &&
+    isPlainCsv(files) &&
+    charset.name === 'utf-8' &&
+    !records.changes &&
+    !records.hasText &&
+    summedColumns(files).length === 0 &&
+    (files.maxBytes === undefined || job.onBadRecord === 'fail') &&
+    listed.every(plain) &&
+    new Set(listed.map(({ field }) => field)).size === listed.length
+  );
+}
+
+/** The header was fixed when the window was planned, and a table may have been altered since. */
+function checkCsvWidth({ records }: Batch, columns: number): void {
+  const values = itemAt(records, 0)
+    .toString('latin1')
+    .replace(/"[^"]*"/g, '')
+    .split(',').length;
+  if (values === columns) return;
+  throw new FerryError(
+    'refused',
+    `The source gives ${values} columns, but had ${columns} when the window was planned.`,
+    {
+      next: 'List the columns to send in files.columns.',
+    },
+  );
+}
+
+export async function openOutput(job: Job, source: Description): Promise<Output> {
+  const { files } = job;
+  const [records, charset, wrapping] = await Promise.all([
+    openRecords(job),
+    openCharset(files.encoding),
+    openWrapping(job),
+  ]);
+  if (records.hasText && ['xlsx', 'parquet'].includes(files.format)) {
+    throw new FerryError('usage', `The text hook has no meaning in ${files.format} files.`, {
+      next: 'Remove the hook, or choose a text format.',
+    });
+  }
+  const listed = files.format === 'template' ? templateColumns(files) : files.columns && listedColumns(files);
+  const named = [...(listed ?? []), ...summedColumns(files)];
+  const tabular = !files.format.startsWith('json');
+  const offersCsv = source.shapes.includes('csv');
+  const csv = offersCsv && takesCsv(job, records, charset, listed);
+
+  async function begin(window: WindowInfo, fields: Field[], open: OpenFile): Promise<Chain> {
+    const table = makeTable(listed, tabular ? fields : [], job.timezone);
+    const format = { ...(await formatOf(job, table, charset)), written: listed?.map(({ field }) => field) ?? [] };
+    if (csv) format.write = undefined;
+    const frame = new Frame(job, window, format, charset);
+    const maxBytes = Math.min(files.maxBytes ?? NO_LIMIT, format.maxBytes ?? NO_LIMIT, wrapping.maxBytes);
+    const maxRecords = Math.min(files.maxRecords ?? NO_LIMIT, format.maxRecords ?? NO_LIMIT);
+    checkFrame(frame, maxBytes);
+    const openSink = (): Sink => {
+      const sink = wrapping.wrap(open('data'), window);
+      return format.container?.(sink, window) ?? sink;
+    };
+    const separatorBytes = charset.measure(format.separator ?? '');
+    return {
+      format,
+      encoder: new Encoder(format, charset, frame, maxBytes),
+      splitter: new Splitter(frame, { maxRecords, maxBytes, separatorBytes }, openSink),
+    };
+  }
+
+  return {
+    needsFields: records.needsFields || tabular || named.length > 0,
+    request: {
+      shape: csv ? 'csv' : 'json',
+      columns: csv ? listed?.map(({ field }) => field) : undefined,
+      metadata: records.metadata,
+    },
+
+    async write(batches, window, sourceFields, open): Promise<Counts> {
+      const stage = records.begin(window, sourceFields, open);
+      const fields = records.fields(sourceFields);
+      // A source that can spell CSV is a table, whose columns are all known.
+      if (!records.reshapes && fields.length > 0) refuseMisspelled(named, fields, offersCsv);
+      const { format, encoder, splitter } = await begin(window, fields, open);
+      if (records.hasText) format.write = (bytes, start, end, out) => out.text(stage.text(bytes.subarray(start, end)));
+      try {
+        for await (const read of batches) {
+          const batch = await stage.apply(read);
+          if (csv && !listed && batch.records.ends.length > 0) checkCsvWidth(batch, fields.length);
+          const { rows, rejected } = encoder.encode(batch.records);
+          for (const { index, reason } of rejected) await stage.reject(batch, index, reason);
+          await splitter.write(rows);
+        }
+        await splitter.close();
+      } finally {
+        await splitter.abort();
+      }
+      return stage.finish();
+    },
+
+    async writeEmpty(window, sourceFields, open): Promise<void> {
+      const { splitter } = await begin(window, records.fields(sourceFields), open);
+      try {
+        await splitter.open();
+        await splitter.close();
+      } finally {
+        await splitter.abort();
+      }
+    },
+  };
+}
+
+interface Chain {
+  format: Format;
+  encoder: Encoder;
+  splitter: Splitter;
+}
+
+function checkFrame(frame: Frame, maxBytes: number): void {
+  let bytes: number;
+  try {
+    bytes = frame.size({ count: 0, sums: [] });
+  } catch (cause) {
+    if (!(cause instanceof Unencodable)) throw cause;
+    throw new FerryError('usage', `The header or trailer ${cause.message}.`, {
+      next: "Change that line or the column's title, or files.encoding.",
+    });
+  }
+  if (bytes < maxBytes) return;
+  throw new FerryError('usage', `Header and trailer take ${bytes} bytes, which leaves no room for a record.`, {
+    next: 'Raise files.maxBytes.',
+  });
+}

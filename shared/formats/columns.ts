@@ -1,0 +1,141 @@
+import type Big from 'big.js';
+import { distance } from 'fastest-levenshtein';
+import { FerryError } from '../errors.ts';
+import { BadRecord } from '../records/records.ts';
+import type { Field } from '../sources/source.ts';
+import { NULL, OPEN_ARRAY, OPEN_OBJECT, QUOTE, readString } from './json-bytes.ts';
+import { type NumberFormat, numberFormat, toDecimal } from './numbers.ts';
+import { Picker } from './picker.ts';
+import type { ColumnSettings } from './settings.ts';
+import { bare } from './spellings.ts';
+import { Clock, type Time, timeReader } from './times.ts';
+
+/** A value that is not null. A `figure` is a number spelled for people; `json` is an object or an array. */
+export interface Cell {
+  kind: 'text' | 'number' | 'figure' | 'boolean' | 'json';
+  text: string;
+}
+
+const LONE_SURROGATE = /\p{Surrogate}/u;
+const nameOf = (field: Field): string => field.path.join('.');
+
+/** One column of the record that its table's picker read last. */
+export class Column {
+  readonly settings: ColumnSettings;
+  readonly title: string;
+  readonly slot: number;
+  /** What the source says of the field, if it knows it. */
+  readonly field: Field | undefined;
+  readonly number: NumberFormat | undefined;
+  /** Whether the value is written as the source spells it. */
+  readonly verbatim: boolean;
+  readonly clock: Clock;
+  private readonly picker: Picker;
+  private readonly readTime: (text: string) => Time | undefined;
+  private readonly spellTime: ((time: Time) => string) | undefined;
+
+  constructor(settings: ColumnSettings, field: Field | undefined, picker: Picker, clock: Clock) {
+    this.settings = settings;
+    this.title = settings.title ?? settings.field;
+    this.slot = picker.slotOf(settings.field);
+    this.field = field;
+    this.number = settings.number ? numberFormat(settings.number, settings.decimalMark) : undefined;
+    this.verbatim = !settings.number && !settings.date;
+    this.clock = clock;
+    this.picker = picker;
+    this.readTime = timeReader(settings.parse);
+    this.spellTime = settings.date ? clock.formatter(settings.date) : undefined;
+  }
+
+  /** The reason never shows the value, which may be personal. */
+  refuse(reason: string): never {
+    throw new BadRecord(`the field "${this.settings.field}" ${reason}`);
+  }
+
+  /** The record's own value, with no default and no format. */
+  stored(): Cell | undefined {
+    const start = this.picker.starts[this.slot] as number;
+    if (start < 0) return undefined;
+    const bytes = this.picker.sources[this.slot] as Buffer;
+    const end = this.picker.ends[this.slot] as number;
+    const first = bytes[start] as number;
+    if (first === NULL) return undefined;
+    if (first === QUOTE) {
+      const text = readString(bytes, start, end);
+      if (LONE_SURROGATE.test(text)) this.refuse('holds half of a surrogate pair, which only JSON can spell');
+      return text === '' && !this.verbatim ? undefined : { kind: 'text', text };
+    }
+    const nested = first === OPEN_OBJECT || first === OPEN_ARRAY;
+    return { kind: nested ? 'json' : first > 0x39 ? 'boolean' : 'number', text: bytes.toString('utf8', start, end) };
+  }
+
+  /** The value as it is written. */
+  cell(): Cell | undefined {
+    const stored = this.stored();
+    const cell = stored ?? this.fallback();
+    if (!cell || this.verbatim) return cell;
+    // A default such as "N/A" is meant as it stands.
+    if (this.number && (stored || cell.kind === 'number')) {
+      return { kind: this.number.plain ? 'number' : 'figure', text: this.number.spell(this.decimal(cell)) };
+    }
+    return this.spellTime && stored ? { kind: 'text', text: this.spellTime(this.time(cell)) } : cell;
+  }
+
+  /** The value where it is a number: the record's, or a default that is one. */
+  numeric(): Cell | undefined {
+    return this.stored() ?? (typeof this.settings.default === 'number' ? this.fallback() : undefined);
+  }
+
+  decimal({ text }: Cell): Big {
+    return toDecimal(text) ?? this.refuse('is not a number');
+  }
+
+  time({ text }: Cell): Time {
+    const { parse } = this.settings;
+    return (
+      this.readTime(text) ??
+      this.refuse(parse ? `is not a time spelled ${parse}` : "is not an ISO 8601 time; set the column's parse key")
+    );
+  }
+
+  private fallback(): Cell | undefined {
+    const value = this.settings.default;
+    if (value === undefined || value === null) return undefined;
+    const kind = typeof value === 'string' ? 'text' : typeof value === 'number' ? 'number' : 'boolean';
+    return { kind, text: String(value) };
+  }
+}
+
+export interface Table {
+  picker: Picker;
+  columns: Column[];
+}
+
+/** With no `listed` columns, every field is one, and a record with any other field is refused. */
+export function makeTable(listed: ColumnSettings[] | undefined, fields: Field[], zone: string): Table {
+  const picker = new Picker(!listed);
+  const clock = new Clock(zone);
+  const known = new Map(fields.map((field) => [nameOf(field), field]));
+  const columns = (listed ?? fields.map((field) => ({ field: nameOf(field) }))).map(
+    (settings) => new Column(settings, known.get(settings.field), picker, clock),
+  );
+  return { picker, columns };
+}
+
+/**
+ * A misspelled column would be empty in every file. Where `fields` are `certain`, any unknown one is refused; where
+ * a field may just not have appeared yet, only one that is close to a field that no column names.
+ */
+export function refuseMisspelled(listed: ColumnSettings[], fields: Field[], certain: boolean): void {
+  const names = fields.map(nameOf);
+  const unused = names.filter((name) => !listed.some(({ field }) => field === name));
+  for (const { field, default: fallback } of listed) {
+    const related = (name: string): boolean => `${name}.`.startsWith(`${field}.`) || field.startsWith(`${name}.`);
+    if (fallback !== undefined || names.some(related)) continue;
+    const near = unused.find((name) => distance(bare(name), bare(field)) <= Math.min(2, Math.floor(field.length / 3)));
+    if (!near && !certain) continue;
+    throw new FerryError('usage', `The files name the field "${field}", which the records do not have.`, {
+      next: `${near ? `Did you mean "${near}"?` : `They have ${names.slice(0, 40).join(', ')}.`} If it may be absent, give its column a default, such as null.`,
+    });
+  }
+}

@@ -1,0 +1,103 @@
+import type { ByteBuilder } from './byte-builder.ts';
+import type { Cell, Column, Table } from './columns.ts';
+import type { Format } from './format.ts';
+import { NULL, OPEN_ARRAY, OPEN_OBJECT, QUOTE } from './json-bytes.ts';
+import type { Content } from './settings.ts';
+import { lineEndOf } from './spellings.ts';
+
+const FORMULA = /^(\s*[-+=@＝＋－＠]|[\t\r\n])/;
+/** Text that a spreadsheet would take for a number or a date. A formula's text holds up to 255 characters. */
+const LOOKS_NUMERIC = /^\d[-+\d.:/eE]{0,254}$/;
+const SPREADSHEET_DIGITS = 15;
+
+export function fitsSpreadsheet(number: string): boolean {
+  if (number.length <= SPREADSHEET_DIGITS && !/e/i.test(number)) return true;
+  const digits = number.replace(/e.*/i, '').replace(/\D/g, '').replace(/^0+/, '');
+  const significant = number.includes('.') ? digits.replace(/0+$/, '') : digits;
+  return significant.length <= SPREADSHEET_DIGITS && !/e[-+]?\d{3}/i.test(number);
+}
+
+function forSpreadsheet({ kind, text }: Cell, column: Column): string {
+  if (kind === 'number') return fitsSpreadsheet(text) ? text : `="${text}"`;
+  if (kind !== 'text') return text;
+  if (FORMULA.test(text)) return `'${text}`;
+  const isDate = column.verbatim ? column.field?.type === 'date' : !/^\d+$/.test(text);
+  return !isDate && LOOKS_NUMERIC.test(text) ? `="${text}"` : text;
+}
+
+/** Whether rows of the `csv` shape are already what the job would write. */
+export function isPlainCsv({ delimiter = ',', quote = 'needed', nullValue = '', excel }: Content): boolean {
+  return delimiter === ',' && quote === 'needed' && nullValue === '' && !excel;
+}
+
+export function csvFormat(files: Content, { picker, columns }: Table): Format {
+  const { delimiter = ',', quote = 'needed', nullValue = '', excel } = files;
+  const special = `${delimiter}${quote === 'none' ? '' : '"'}\r\n`;
+  const hasSpecial = new RegExp(
+    `[${Array.from(special, (one) => `\\u{${one.codePointAt(0)?.toString(16)}}`).join('')}]`,
+    'u',
+  );
+
+  function spell(cell: Cell | undefined, column: Column): string {
+    if (!cell) return nullValue;
+    const text = excel ? forSpreadsheet(cell, column) : cell.text;
+    if (quote === 'none') {
+      if (hasSpecial.test(text)) column.refuse('holds the delimiter or a line break, and files.quote is none');
+      return text && text === nullValue ? column.refuse('reads as null, and files.quote is none') : text;
+    }
+    const always = quote === 'all' || (quote === 'text' && (cell.kind === 'text' || cell.kind === 'json'));
+    // A line of just \. ends the data for PostgreSQL's COPY.
+    const needed = text === nullValue || text === '\\.' || hasSpecial.test(text);
+    return always || needed ? `"${text.replaceAll('"', '""')}"` : text;
+  }
+
+  const stops = new Uint8Array(256);
+  for (const character of `${special}\\`) stops[Buffer.from(character)[0] as number] = 1;
+  const delimiterBytes = Buffer.from(delimiter);
+  const nullLength = Buffer.byteLength(nullValue);
+
+  /** Most values are a plain number or text, whose bytes go across with no string made. */
+  function copyPlain(slot: number, out: ByteBuilder): boolean {
+    let start = picker.starts[slot] as number;
+    if (start < 0) return false;
+    let end = picker.ends[slot] as number;
+    const source = picker.sources[slot] as Buffer;
+    const first = source[start];
+    if (first === NULL || first === OPEN_OBJECT || first === OPEN_ARRAY) return false;
+    if (first === QUOTE) {
+      start++;
+      end--;
+    }
+    if (end - start === nullLength) return false;
+    const quoted = quote === 'all' || (quote === 'text' && first === QUOTE);
+    const bytes = out.reserve(end - start + 2);
+    let at = out.length;
+    if (quoted) bytes[at++] = QUOTE;
+    for (; start < end; start++) {
+      const byte = source[start] as number;
+      if (stops[byte] === 1) return false;
+      bytes[at++] = byte;
+    }
+    if (quoted) bytes[at++] = QUOTE;
+    out.length = at;
+    return true;
+  }
+
+  const after = lineEndOf(files);
+  const titles = (): string =>
+    columns.map((column) => spell({ kind: 'text', text: column.title }, column)).join(delimiter);
+  return {
+    opening: files.header === false || columns.length === 0 ? '' : titles() + after,
+    after,
+    write(bytes, start, end, out): void {
+      picker.read(bytes, start, end);
+      for (let index = 0; index < columns.length; index++) {
+        const column = columns[index] as Column;
+        if (index > 0) out.copy(delimiterBytes);
+        if (column.verbatim && !excel && copyPlain(column.slot, out)) continue;
+        const text = spell(column.cell(), column);
+        if (text) out.text(text);
+      }
+    },
+  };
+}

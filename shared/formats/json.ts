@@ -1,0 +1,36 @@
+import type { Table } from './columns.ts';
+import type { Format, WriteRecord } from './format.ts';
+import { NULL } from './json-bytes.ts';
+import type { Content } from './settings.ts';
+import { lineEndOf } from './spellings.ts';
+
+const OPEN = Buffer.from('{');
+const CLOSE = Buffer.from('}');
+
+function pickColumns({ picker, columns }: Table): WriteRecord {
+  const keyed = columns.map((column) => ({ column, key: Buffer.from(`,${JSON.stringify(column.title)}:`) }));
+  return (bytes, start, end, out) => {
+    picker.read(bytes, start, end);
+    out.copy(OPEN);
+    const empty = out.length;
+    for (const { column, key } of keyed) {
+      const from = picker.starts[column.slot] as number;
+      if (from < 0 && column.settings.default === undefined) continue;
+      out.copy(key, out.length === empty ? 1 : 0);
+      const source = picker.sources[column.slot] as Buffer;
+      if (column.verbatim && from >= 0 && source[from] !== NULL) out.copy(source, from, picker.ends[column.slot]);
+      else {
+        const { kind, text } = column.cell() ?? { kind: 'json', text: 'null' };
+        out.text(kind === 'text' || kind === 'figure' ? JSON.stringify(text) : text);
+      }
+    }
+    out.copy(CLOSE);
+  };
+}
+
+export function jsonFormat(files: Content, table: Table): Format {
+  const write = files.columns && pickColumns(table);
+  const lineEnd = lineEndOf(files);
+  if (files.format !== 'json') return { write, after: lineEnd };
+  return { write, opening: '[', separator: ',', before: lineEnd, after: '', closing: `${lineEnd}]${lineEnd}` };
+}

@@ -1,0 +1,122 @@
+import type { SchemaElement } from 'hyparquet-writer';
+import type { Cell, Column } from './columns.ts';
+import { type ColumnType, typeNamed } from './spellings.ts';
+
+const DAY = 86_400_000;
+const MAX_DECIMAL_DIGITS = 38;
+const ADVICE = "; set the column's type";
+
+export interface ParquetType {
+  element: Omit<SchemaElement, 'name'>;
+  /** Checks a value and spells it so that JSON carries it exactly to its row group. */
+  pack(cell: Cell): string | number | boolean;
+  unpack?(packed: string): bigint | number | Uint8Array;
+}
+
+function int64(value: bigint, column: Column): string {
+  return BigInt.asIntN(64, value) === value ? String(value) : column.refuse(`does not fit in 64 bits${ADVICE}`);
+}
+
+function scaled(cell: Cell, scale: number, column: Column): string {
+  const value = column.decimal(cell).times(`1e${scale}`);
+  return value.eq(value.round()) ? value.toFixed() : column.refuse(`has more than ${scale} decimal places${ADVICE}`);
+}
+
+function integer(column: Column): ParquetType {
+  return {
+    element: { type: 'INT64' },
+    pack: (cell) => (/^-?\d{1,18}$/.test(cell.text) ? cell.text : int64(BigInt(scaled(cell, 0, column)), column)),
+    unpack: BigInt,
+  };
+}
+
+function decimal(column: Column, precision: number, scale: number): ParquetType {
+  return {
+    element: {
+      ...(precision <= 18 ? { type: 'INT64' } : { type: 'FIXED_LEN_BYTE_ARRAY', type_length: 16 }),
+      converted_type: 'DECIMAL',
+      logical_type: { type: 'DECIMAL', precision, scale },
+      precision,
+      scale,
+    },
+    pack(cell): string {
+      const digits = scaled(cell, scale, column);
+      return digits.replace('-', '').length <= precision
+        ? digits
+        : column.refuse(`has over ${precision} digits${ADVICE}`);
+    },
+    unpack: BigInt,
+  };
+}
+
+function float(column: Column): ParquetType {
+  return {
+    element: { type: 'DOUBLE' },
+    pack: ({ text }) =>
+      text.trim() && (text === 'NaN' || !Number.isNaN(Number(text))) ? text : column.refuse(`is not a number${ADVICE}`),
+    unpack: Number,
+  };
+}
+
+function timestamp(column: Column, isAdjustedToUTC: boolean, digits: 6 | 9): ParquetType {
+  return {
+    element: {
+      type: 'INT64',
+      logical_type: { type: 'TIMESTAMP', isAdjustedToUTC, unit: digits === 9 ? 'NANOS' : 'MICROS' },
+    },
+    pack(cell): string {
+      const time = column.time(cell);
+      if (Number(time.nanos.slice(digits))) column.refuse(`has nanoseconds${ADVICE} to timestamp(9)`);
+      const millis = isAdjustedToUTC ? column.clock.instant(time) : column.clock.wall(time);
+      return int64(BigInt(millis) * (digits === 9 ? 1_000_000n : 1000n) + BigInt(time.nanos.slice(0, digits)), column);
+    },
+    unpack: BigInt,
+  };
+}
+
+function date(column: Column): ParquetType {
+  return {
+    element: { type: 'INT32', converted_type: 'DATE', logical_type: { type: 'DATE' } },
+    pack(cell): number {
+      const time = column.time(cell);
+      const days = column.clock.wall(time) / DAY;
+      return Number.isInteger(days) && !Number(time.nanos) ? days : column.refuse(`has a time of day${ADVICE}`);
+    },
+  };
+}
+
+export function parquetType(column: Column): ParquetType {
+  const { settings } = column;
+  const given = settings.type ? typeNamed(settings.type) : undefined;
+  const {
+    type,
+    precision,
+    scale = 0,
+  }: ColumnType = given ?? (column.verbatim ? column.field : undefined) ?? { type: 'text' };
+  if (type === 'integer') return integer(column);
+  if (type === 'float') return float(column);
+  if (type === 'date') return date(column);
+  if (type === 'timestamp' || type === 'local')
+    return timestamp(column, type === 'timestamp', (precision ?? 6) > 6 ? 9 : 6);
+  // A decimal of any size has no Parquet type that readers agree on, so it stays text.
+  if (type === 'decimal' && precision && precision <= MAX_DECIMAL_DIGITS && scale >= 0 && scale <= precision) {
+    return decimal(column, precision, scale);
+  }
+  if (type === 'boolean') {
+    return {
+      element: { type: 'BOOLEAN' },
+      pack: ({ text }) => text === 'true' || (text !== 'false' && column.refuse(`is not true or false${ADVICE}`)),
+    };
+  }
+  if (type === 'json') {
+    return {
+      element: { type: 'BYTE_ARRAY', logical_type: { type: 'JSON' } },
+      pack: ({ kind, text }) => (kind === 'text' || kind === 'figure' ? JSON.stringify(text) : text),
+      unpack: (text) => Buffer.from(text),
+    };
+  }
+  return {
+    element: { type: 'BYTE_ARRAY', converted_type: 'UTF8', logical_type: { type: 'STRING' } },
+    pack: ({ text }) => text,
+  };
+}

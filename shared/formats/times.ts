@@ -1,0 +1,115 @@
+import { DateTime, FixedOffsetZone, Info, type Zone } from 'luxon';
+import { toDecimal } from './numbers.ts';
+
+const HOUR = 3_600_000;
+const MAX_MILLIS = 8e15;
+const MAX_REMEMBERED = 10_000;
+const ISO =
+  /^(\d{4})[-/](\d\d)[-/](\d\d)(?:[T ](\d\d):(\d\d)(?::(\d\d)(?:[.,](\d{1,9}))?)?)? ?(Z|[-+]\d\d(?::?\d\d)?)?$/i;
+
+export interface Time {
+  /** Since 1970, in whole seconds' worth. A time with no zone is counted as if it were UTC. */
+  millis: number;
+  /** The nine digits after the second. */
+  nanos: string;
+  zoned: boolean;
+}
+
+function remember<T>(compute: (key: number) => T): (key: number) => T {
+  const known = new Map<number, T>();
+  return (key) => {
+    let value = known.get(key);
+    if (value === undefined) {
+      if (known.size >= MAX_REMEMBERED) known.clear();
+      value = compute(key);
+      known.set(key, value);
+    }
+    return value;
+  };
+}
+
+function readIso(text: string): Time | undefined {
+  const match = ISO.exec(text);
+  if (!match) return undefined;
+  const [, year, month, day, hour = '00', minute = '00', second = '00', fraction = '', zone] = match;
+  const wall = Date.parse(`${year}-${month}-${day}T${hour}:${minute}:${second}Z`);
+  // Date.parse takes 30 February for a day in March.
+  if (new Date(wall).getUTCDate() !== Number(day)) return undefined;
+  const minutes = zone && zone.length > 1 ? Number(zone.slice(1, 3)) * 60 + Number(zone.slice(3).replace(':', '')) : 0;
+  const millis = wall - minutes * (zone?.startsWith('-') ? -60_000 : 60_000);
+  return { millis, nanos: fraction.padEnd(9, '0'), zoned: zone !== undefined };
+}
+
+function readEpoch(text: string, unit: string): Time | undefined {
+  const seconds = toDecimal(text)?.times(unit);
+  if (!seconds) return undefined;
+  const whole = seconds.round(0, seconds.s < 0 ? 3 : 0);
+  const millis = whole.toNumber() * 1000;
+  const nanos = seconds.minus(whole).abs().toFixed(9, 0).slice(2);
+  return Math.abs(millis) < MAX_MILLIS ? { millis, nanos, zoned: true } : undefined;
+}
+
+export function timeReader(parse: string | undefined): (text: string) => Time | undefined {
+  // Twelve digits could be yyyyMMddHHmm and ten could be seconds; thirteen can only be milliseconds.
+  if (!parse) return (text) => readIso(text) ?? (/^\d{13}$/.test(text) ? readEpoch(text, '0.001') : undefined);
+  if (parse.startsWith('epoch')) return (text) => readEpoch(text, parse === 'epochMillis' ? '0.001' : '1');
+  const options = { zone: 'UTC', locale: 'en-US' };
+  const parser = DateTime.buildFormatParser(parse, options);
+  const zoned = /Z|z/.test(parse.replace(/'[^']*'/g, '')) || parse.endsWith("'Z'");
+  return (text) => {
+    const time = DateTime.fromFormatParser(text, parser, options);
+    if (!time.isValid) return undefined;
+    return {
+      millis: time.toMillis() - time.millisecond,
+      nanos: String(time.millisecond * 1e6).padStart(9, '0'),
+      zoned,
+    };
+  };
+}
+
+/** Moves times between instants and a zone's wall clock. Asking the zone is slow, so it is asked by the hour. */
+export class Clock {
+  private readonly zone: Zone;
+  private readonly offsetOfHour = remember((hour) => this.zone.offset(hour * HOUR));
+
+  constructor(zone: string) {
+    this.zone = Info.normalizeZone(zone);
+  }
+
+  private offsetAt(instant: number): number {
+    const hour = Math.floor(instant / HOUR);
+    const offset = this.offsetOfHour(hour);
+    return Math.round(60_000 * (offset === this.offsetOfHour(hour + 1) ? offset : this.zone.offset(instant)));
+  }
+
+  wall({ millis, zoned }: Time): number {
+    return zoned ? millis + this.offsetAt(millis) : millis;
+  }
+
+  instant({ millis, zoned }: Time): number {
+    return zoned ? millis : millis - this.offsetAt(millis - this.offsetAt(millis));
+  }
+
+  /** Luxon spells the pattern once a minute; seconds and their fraction, which it would cut short, are filled in. */
+  formatter(pattern: string): (time: Time) => string {
+    const parts = pattern.match(/s+|S+|(?:'[^']*'|[^sS'])+/g) ?? [];
+    const ofOffset = remember((offset) =>
+      remember((minute) => {
+        const zone = FixedOffsetZone.instance(offset / 60_000);
+        const time = DateTime.fromMillis(minute * 60_000 - offset, { zone, locale: 'en-US' });
+        return parts.map((part) => (/^s/i.test(part) ? '' : time.toFormat(part)));
+      }),
+    );
+    return (time) => {
+      const wall = this.wall(time);
+      const minute = Math.floor(wall / 60_000);
+      const spelled = ofOffset(wall - this.instant(time))(minute);
+      let text = '';
+      for (const [index, part] of parts.entries()) {
+        if (part[0] === 's') text += String(wall / 1000 - minute * 60).padStart(part.length, '0');
+        else text += part[0] === 'S' ? time.nanos.slice(0, part.length) : spelled[index];
+      }
+      return text;
+    };
+  }
+}
