@@ -1,0 +1,58 @@
+import pg from 'pg';
+import { afterAll, beforeAll, onTestFinished } from 'vitest';
+import { openPostgres } from '../../../shared/sources/postgres/index.ts';
+import { postgresSettings } from '../../../shared/sources/postgres/settings.ts';
+import { createDatabase, type Database } from '../../support/scratch.ts';
+import { uniqueName } from '../../support/temp.ts';
+
+/** One database for a test file. */
+export function fileDatabase(): Database {
+  const database = {} as Database;
+  beforeAll(async () => {
+    Object.assign(database, await createDatabase());
+  });
+  afterAll(() => database.drop());
+  return database;
+}
+
+/** A source that is closed when the test ends. */
+export function open(settings, cursor?, timezone = 'UTC') {
+  const source = openPostgres(postgresSettings.parse({ type: 'postgres', ...settings }), {
+    timezone,
+    cursor: cursor && {
+      lookback: 86_400_000,
+      endOffset: 0,
+      ...(typeof cursor === 'string' ? { field: cursor } : cursor),
+    },
+  });
+  onTestFinished(() => source.close());
+  return source;
+}
+
+/** Makes a table with a name of its own; `$t` in `then` stands for it. */
+export async function table(database, columns, then = '') {
+  const name = uniqueName('t');
+  await database.sql(`create table ${name} (${columns}); ${then.replaceAll('$t', name)}`);
+  return { url: database.url, table: name };
+}
+
+/** The URL of a new role that may only read. */
+export async function readerUrl(database, defaults = {}) {
+  const role = uniqueName('reader');
+  const sets = Object.entries(defaults).map(([name, value]) => `alter role ${role} set ${name} = '${value}';`);
+  await database.sql(`create role ${role} login password 'p@ss/word';
+    grant select on all tables in schema public to ${role}; ${sets.join('')}`);
+  onTestFinished(() => database.sql(`drop owned by ${role}; drop role ${role}`));
+  return withParts(database.url, { username: role, password: 'p@ss/word' });
+}
+
+export const withParts = (url, parts) => Object.assign(new URL(url), parts).href;
+
+/** A transaction that stays open until the test ends it. */
+export async function begin(url, statements = '') {
+  const client = new pg.Client({ connectionString: url, application_name: 'billing' }).on('error', () => {});
+  await client.connect();
+  onTestFinished(() => client.end());
+  await client.query(`begin; ${statements}`);
+  return client;
+}
