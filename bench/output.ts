@@ -11,10 +11,10 @@ export type Reader = (file: string, found: (id: number) => void) => Promise<void
 /** `idOf` gives undefined for a line that is no record, such as a header. */
 export function lineReader(
   idOf: (line: string) => number | undefined,
-  open: (file: string) => Readable = createReadStream,
+  open: (file: string) => Readable | Promise<Readable> = createReadStream,
 ): Reader {
   return async (file, found) => {
-    for await (const line of createInterface({ input: open(file), crlfDelay: Number.POSITIVE_INFINITY })) {
+    for await (const line of createInterface({ input: await open(file), crlfDelay: Number.POSITIVE_INFINITY })) {
       const id = idOf(line);
       if (id !== undefined) found(id);
     }
