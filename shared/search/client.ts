@@ -1,0 +1,135 @@
+import type { IncomingMessage } from 'node:http';
+import { PassThrough, pipeline } from 'node:stream';
+import { buffer } from 'node:stream/consumers';
+// The one part of @elastic/elasticsearch that is needed. Its entry point also loads Arrow, undici and every API,
+// and its transport refuses OpenSearch and retries requests, which would skip a scroll's page.
+import connectionModule from '@elastic/transport/connection/HttpConnection';
+import { isInteger, isSafeNumber, parse, stringify } from 'lossless-json';
+import pRetry from 'p-retry';
+import { FerryError } from '../errors.ts';
+import { causeIn, connectionFailure, notUnderstood, Overloaded, refusal } from './errors.ts';
+import { addressOf, type ConnectionSettings } from './settings.ts';
+import { createSignIn, type SignIn } from './sign-in.ts';
+
+// Bundlers disagree with Node on what the default export of a CommonJS module is.
+const HttpConnection = connectionModule.default ?? connectionModule;
+
+/** A reply is taken off the wire this far ahead of its reader. */
+const READ_AHEAD_BYTES = 12 * 2 ** 20;
+
+export interface Request {
+  /** Default: POST with a body, else GET. */
+  method?: 'PUT' | 'DELETE';
+  path: string;
+  query?: Record<string, string>;
+  /** Sent as JSON, where a `bigint` keeps its digits; a list as JSON lines. */
+  body?: object;
+  signal?: AbortSignal | undefined;
+}
+
+/** Sends again, after ever longer waits, what the server turned away as too much. Never use it for a scroll's page. */
+export function withBackoff<T>(attempt: () => Promise<T>, signal?: AbortSignal): Promise<T> {
+  const shouldRetry = ({ error }: { error: Error }): boolean => error instanceof Overloaded;
+  return pRetry(attempt, { retries: 6, minTimeout: 100, randomize: true, shouldRetry, signal });
+}
+
+/** Requests to one cluster. Every failure is a `FerryError`, and nothing is sent twice unless the caller asks. */
+export class SearchClient {
+  /** For messages: holds no secret. */
+  readonly server: string;
+  readonly #settings: ConnectionSettings;
+  readonly #address: URL;
+  readonly #connection: InstanceType<typeof HttpConnection>;
+  #signIn: Promise<SignIn> | undefined;
+
+  constructor(settings: ConnectionSettings) {
+    this.#settings = settings;
+    this.#address = addressOf(settings) as URL;
+    this.server = this.#address.origin;
+    this.#connection = new HttpConnection({
+      url: new URL(this.server),
+      timeout: settings.stallTimeout,
+      tls: { ca: settings.ca, rejectUnauthorized: settings.verifyCertificate },
+    });
+  }
+
+  /** The bytes of a successful reply. Read them to their end, or abort the request's signal. */
+  async stream(request: Request): Promise<AsyncIterable<Buffer>> {
+    const response = await this.#send(request);
+    const chunks = this.#receive(response, request.signal);
+    const status = response.statusCode ?? 0;
+    if (status < 300) return chunks;
+    throw refusal(this.server, status, causeIn((await buffer(chunks)).toString()));
+  }
+
+  /** An integer that a number cannot hold comes as a `bigint`. */
+  async json<Reply>(request: Request): Promise<Reply> {
+    const text = (await buffer(await this.stream(request))).toString();
+    try {
+      if (!/\d{16}/.test(text)) return JSON.parse(text);
+      return parse(text, null, (n) => (isInteger(n) && !isSafeNumber(n) ? BigInt(n) : Number(n))) as Reply;
+    } catch (cause) {
+      throw notUnderstood(this.server, cause);
+    }
+  }
+
+  close(): void {
+    this.#connection.agent?.destroy();
+  }
+
+  async #send({ method, path, query, body, signal }: Request): Promise<IncomingMessage> {
+    const lines = Array.isArray(body);
+    const text = lines ? body.map((line) => `${stringify(line)}\n`).join('') : (stringify(body) ?? '');
+    const message = {
+      method: method ?? (body ? 'POST' : 'GET'),
+      path: `${this.#address.pathname.replace(/\/+$/, '')}${path}${query ? `?${new URLSearchParams(query)}` : ''}`,
+      headers: {
+        accept: 'application/json',
+        'content-type': lines ? 'application/x-ndjson' : 'application/json',
+        'content-length': String(Buffer.byteLength(text)),
+      },
+      body: text,
+    };
+    this.#signIn ??= createSignIn(this.#settings, this.#address);
+    const headers = await (await this.#signIn)(message);
+    signal?.throwIfAborted();
+    try {
+      const options = { requestId: 0, name: 'ferry', context: null, asStream: true as const, signal };
+      return (await this.#connection.request({ ...message, headers }, options)).body as IncomingMessage;
+    } catch (error) {
+      signal?.throwIfAborted();
+      throw (error as Error).name === 'TimeoutError' ? this.#stalled() : connectionFailure(this.server, error);
+    }
+  }
+
+  #receive(response: IncomingMessage, signal: AbortSignal | undefined): AsyncIterable<Buffer> {
+    const ahead = new PassThrough({ writableHighWaterMark: READ_AHEAD_BYTES, signal });
+    pipeline(response, ahead, () => {});
+    return this.#watch(ahead, signal);
+  }
+
+  /** Only time spent waiting for the server counts as a stall: the reader may take as long as it likes. */
+  async *#watch(body: PassThrough, signal: AbortSignal | undefined): AsyncGenerator<Buffer> {
+    let waiting = true;
+    const timer = setTimeout(() => waiting && body.destroy(this.#stalled()), this.#settings.stallTimeout);
+    try {
+      for await (const chunk of body) {
+        waiting = false;
+        yield chunk;
+        waiting = true;
+        timer.refresh();
+      }
+    } catch (error) {
+      signal?.throwIfAborted();
+      throw connectionFailure(this.server, error);
+    } finally {
+      clearTimeout(timer);
+    }
+  }
+
+  #stalled(): FerryError {
+    return new FerryError('transient', `${this.server} sent nothing for ${this.#settings.stallTimeout / 1000} s.`, {
+      next: 'Check the network and the load on the cluster, or raise stallTimeout.',
+    });
+  }
+}

@@ -1,0 +1,95 @@
+import type { estypes } from '@elastic/elasticsearch';
+import { type ErrorKind, FerryError, messageOf } from '../errors.ts';
+
+/** The server answered 429: the request did nothing, and may be sent again after a wait. */
+export class Overloaded extends FerryError {}
+
+/** How a search went. A reply with HTTP 200 may still be partial. */
+export interface Outcome {
+  timed_out?: boolean;
+  _shards?: estypes.ShardStatistics;
+}
+
+type Cause = estypes.ErrorCause | string | undefined;
+
+const RIGHTS = 'Give the user the read and view_index_metadata privileges on the indices.';
+const HEALTH = "Look at the cluster's health. Nothing is lost: the work is done again.";
+
+/** The outermost cause is often just "all shards failed". */
+function explain(cause: Cause): string {
+  if (typeof cause !== 'object') return cause ?? 'no reason given';
+  const inner: Cause = cause.failed_shards?.[0]?.reason ?? cause.caused_by;
+  const own = `${cause.type}: ${cause.reason}${cause.index && !cause.reason?.includes(cause.index) ? ` [${cause.index}]` : ''}`;
+  if (!inner) return own;
+  return cause.failed_shards ? explain(inner) : `${own} (${explain(inner)})`;
+}
+
+function classify(status: number, reason: string): [ErrorKind, string] {
+  if (status === 401) return ['unavailable', 'Check username and password, apiKey or aws.'];
+  if (status === 403) return ['unavailable', `Check the sign-in. ${RIGHTS}`];
+  if (reason.includes('search_context_missing')) return ['transient', `The scroll has expired. ${HEALTH}`];
+  if (reason.includes('index_not_found')) return ['refused', 'Check the spelling of index.'];
+  if (reason.includes('index_closed')) return ['refused', 'Open the index, or leave it out of index.'];
+  if (status < 400) return ['refused', 'Redirects are not followed: set url to the address of the cluster itself.'];
+  if (status === 400) return ['refused', "Check the job's query against the index's mapping."];
+  if (status === 408 || status >= 500) return ['transient', HEALTH];
+  return ['refused', 'Check that url leads to Elasticsearch or OpenSearch.'];
+}
+
+export function refusal(server: string, status: number, cause: Cause): FerryError {
+  const reason = explain(cause).slice(0, 600);
+  const message = `${server} answered ${status}: ${reason}`;
+  if (status === 429) {
+    return new Overloaded('unavailable', message, { next: 'The cluster is overloaded. Lower connections or pageSize.' });
+  }
+  const [kind, next] = classify(status, reason);
+  return new FerryError(kind, message, { next });
+}
+
+/** A proxy in front of the cluster may answer with anything. */
+export function causeIn(body: string): Cause {
+  try {
+    const { error, message, Message } = JSON.parse(body);
+    return error ?? message ?? Message ?? body;
+  } catch {
+    return body.replace(/(<[^>]*>|\s)+/g, ' ').trim() || undefined;
+  }
+}
+
+export function connectionFailure(server: string, cause: unknown): FerryError {
+  if (cause instanceof FerryError) return cause;
+  // The client passes on only the message, which is empty when every address of a host refuses.
+  const reason = messageOf(cause).replace(/ - Local: .*/, '') || 'ECONNREFUSED';
+  const failure = (kind: ErrorKind, what: string, next: string): FerryError =>
+    new FerryError(kind, `${what} ${server}: ${reason.trim()}`, { next, cause });
+  if (/certificate|altnames/i.test(reason)) {
+    return failure('refused', 'Cannot trust', 'Set ca to the authority that signed it, and use a host that it names.');
+  }
+  if (/EPROTO|SSL/.test(reason)) return failure('refused', 'Cannot speak TLS with', 'Check whether url needs http://.');
+  if (/ECONNREFUSED|ENOTFOUND|EAI_AGAIN|EHOSTUNREACH|ENETUNREACH/.test(reason)) {
+    return failure('unavailable', 'Cannot reach', 'Check url, and that the cluster is running.');
+  }
+  return failure('transient', 'Lost the connection to', 'If it goes on, check the network and whether url needs https://.');
+}
+
+export function notUnderstood(server: string, cause?: unknown): FerryError {
+  return new FerryError('transient', `${server} sent a reply that is cut short or is not what a search server sends.`, {
+    next: 'If it goes on, check that url leads to Elasticsearch or OpenSearch, not to Kibana or a sign-in page.',
+    cause,
+  });
+}
+
+export function requireComplete(server: string, { timed_out, _shards: shards }: Outcome): void {
+  if (!shards) throw notUnderstood(server);
+  if (timed_out) {
+    throw new FerryError('transient', `A search on ${server} timed out there, so its result is partial.`, {
+      next: "If it goes on, raise the cluster's search.default_search_timeout.",
+    });
+  }
+  const missing = Math.max(shards.failed, shards.total - shards.successful);
+  if (missing === 0) return;
+  const reason = explain(shards.failures?.[0]?.reason);
+  throw new FerryError('transient', `${missing} of ${shards.total} shards on ${server} did not answer: ${reason}`, {
+    next: HEALTH,
+  });
+}

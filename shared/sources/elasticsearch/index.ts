@@ -1,0 +1,159 @@
+import { stringify } from 'lossless-json';
+import pMap from 'p-map';
+import type { Batch } from '../../batch.ts';
+import { FerryError } from '../../errors.ts';
+import type { Finding } from '../../finding.ts';
+import { SearchClient } from '../../search/client.ts';
+import { notUnderstood } from '../../search/errors.ts';
+import type { Description, Field, Horizon, Piece, ReadOptions, Scope, Source, SourceOptions, Tally } from '../source.ts';
+import { checkIndices } from './check.ts';
+import type { CursorField } from './cursor-field.ts';
+import { cutScope } from './cut.ts';
+import { fieldsOf } from './fields.ts';
+import { type IndexName, parseIndexNames } from './names.ts';
+import { allOf, bindParameters, not } from './query.ts';
+import { Reader } from './read.ts';
+import type { ElasticsearchSettings } from './settings.ts';
+import { tallyRanges } from './tally.ts';
+import { type Target, Targets } from './target.ts';
+import { View } from './view.ts';
+
+const DEFAULT_END_OFFSET = 5 * 60_000;
+/** How many of a dated name's indices tell what the cursor is, so that old mappings do not matter. */
+const RECENT_INDICES = 7;
+/** Each document is tested against every range of its search. */
+const RANGES_PER_TALLY = 16;
+
+export function openElasticsearch(settings: ElasticsearchSettings, options: SourceOptions): Source {
+  return new ElasticsearchSource(settings, options);
+}
+
+class ElasticsearchSource implements Source {
+  readonly #settings: ElasticsearchSettings;
+  readonly #cursor: SourceOptions['cursor'];
+  readonly #names: IndexName[];
+  readonly #client: SearchClient;
+  readonly #reader: Reader;
+
+  constructor(settings: ElasticsearchSettings, options: SourceOptions) {
+    this.#settings = settings;
+    this.#cursor = options.cursor;
+    this.#names = parseIndexNames(settings.index);
+    this.#client = new SearchClient(settings);
+    this.#reader = new Reader(settings);
+  }
+
+  async describe(): Promise<Description> {
+    const { cursor } = await this.#recent();
+    const index = this.#names.map(({ text }) => text).join(',');
+    const identity = { index, query: stringify(this.#settings.query ?? {}) as string };
+    return { cursorKind: cursor?.kind, identity, keyed: true, shapes: ['json'] };
+  }
+
+  async fields(scope: Scope): Promise<Field[]> {
+    const targets = this.#targets();
+    const target = await targets.of(scope);
+    // A quiet day's empty file still has a header.
+    return fieldsOf(new View(this.#client, target.length > 0 ? target : await targets.of({}, 1), undefined));
+  }
+
+  async horizon(): Promise<Horizon> {
+    if (!this.#cursor) return {};
+    const recent = await this.#recent();
+    const cursor = recent.cursor as CursorField;
+    if (cursor.kind === 'timestamp') {
+      const end = (await clockOf(recent, cursor)) - (this.#cursor.endOffset ?? DEFAULT_END_OFFSET);
+      return { to: cursor.toText(BigInt(Math.floor(end)) * 1_000_000n) };
+    }
+    const view = await this.#load({});
+    const [highest] = await view.values([{ query: view.within({}), order: 'desc' }]);
+    return highest === undefined ? {} : { to: cursor.toText(highest) };
+  }
+
+  async count(scope: Scope): Promise<number> {
+    return this.#reader.count(await this.#load(scope), scope);
+  }
+
+  async countMissing(scope: Scope): Promise<number> {
+    if (!this.#cursor) return 0;
+    const view = this.#view(scope, await this.#targets().of(scope));
+    if (view.target.length === 0) return 0;
+    const [count] = await view.counts([allOf(view.query, not({ exists: { field: this.#cursor.field } }))]);
+    return count as number;
+  }
+
+  async cut(scope: Scope, size: { records: number; limit?: number | undefined }): Promise<Piece[]> {
+    const view = await this.#load(scope);
+    return cutScope(view, scope, await this.#reader.count(view, scope), size);
+  }
+
+  async *read(scope: Scope, options: ReadOptions): AsyncGenerator<Batch> {
+    options.signal.throwIfAborted();
+    yield* this.#reader.read(await this.#load(scope, options.signal), scope, options);
+  }
+
+  async tally(scopes: Scope[]): Promise<Tally[]> {
+    const targets = this.#targets();
+    const views = new Map<string, Promise<View>>();
+    // Neighbours with the same indices and parameters share their searches.
+    const groups: { at: number; scopes: Scope[] }[] = [];
+    const found = await Promise.all(scopes.map((scope) => targets.of(scope)));
+    const keys = scopes.map((scope, at) => stringify([found[at], scope.parameters]) as string);
+    for (const [at, scope] of scopes.entries()) {
+      const last = groups.at(-1);
+      if (last && keys[at] === keys[at - 1] && last.scopes.length < RANGES_PER_TALLY) last.scopes.push(scope);
+      else groups.push({ at, scopes: [scope] });
+    }
+    const tallyGroup = async ({ at, scopes }: (typeof groups)[number]): Promise<Tally[]> => {
+      const key = keys[at] as string;
+      const view = views.get(key) ?? this.#view(scopes[0] as Scope, found[at] as Target).load(this.#cursor?.field);
+      views.set(key, view);
+      return tallyRanges(await view, scopes);
+    };
+    return (await pMap(groups, tallyGroup, { concurrency: this.#settings.connections })).flat();
+  }
+
+  async check(): Promise<Finding[]> {
+    return checkIndices(await this.#recent(), this.#settings);
+  }
+
+  async close(): Promise<void> {
+    this.#client.close();
+  }
+
+  #targets(signal?: AbortSignal): Targets {
+    return new Targets(this.#client, this.#names, signal);
+  }
+
+  #view(scope: Scope, target: Target, signal?: AbortSignal): View {
+    const { query = {}, parameters } = this.#settings;
+    const bound = Object.keys(query).length > 0 ? bindParameters(query, { ...parameters, ...scope.parameters }) : undefined;
+    return new View(this.#client, target, bound, signal);
+  }
+
+  async #load(scope: Scope, signal?: AbortSignal): Promise<View> {
+    return this.#view(scope, await this.#targets(signal).of(scope), signal).load(this.#cursor?.field);
+  }
+
+  /** The job's latest indices, without its query. The cursor must be mapped in some of them. */
+  async #recent(): Promise<View> {
+    const field = this.#cursor?.field;
+    const view = await new View(this.#client, await this.#targets().of({}, RECENT_INDICES), undefined).load(field);
+    if (field === undefined || view.cursor) return view;
+    const where = `${this.#names.map(({ text }) => text).join(', ')} on ${this.#client.server}`;
+    throw new FerryError('refused', `No open index of ${where} has a field "${field}" in its mapping.`, {
+      next: 'Check the spelling of cursor.field. Write a field inside an object as event.created.',
+    });
+  }
+}
+
+/** The cluster's time in milliseconds. Its replies have no Date header, but an aggregation tells what `now` meant. */
+async function clockOf(view: View, cursor: CursorField): Promise<number> {
+  const aggs = { clock: { date_range: { field: cursor.name, format: 'epoch_millis', ranges: [{ to: 'now' }] } } };
+  const [result] = await view.search<{ clock: { buckets: { to: number }[] } }>([
+    { body: { query: { match_none: {} }, size: 0, aggs } },
+  ]);
+  const now = result?.aggregations?.clock.buckets[0]?.to;
+  if (now === undefined) throw notUnderstood(view.client.server);
+  return now;
+}

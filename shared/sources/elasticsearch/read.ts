@@ -1,0 +1,133 @@
+import type { Batch } from '../../batch.ts';
+import { FerryError } from '../../errors.ts';
+import { withBackoff } from '../../search/client.ts';
+import type { ReadOptions, Scope } from '../source.ts';
+import type { Envelope } from './page.ts';
+import { type Selection, selectionsOf } from './parts.ts';
+import { Scroll } from './scroll.ts';
+import type { ElasticsearchSettings } from './settings.ts';
+import { describes, tallyRanges } from './tally.ts';
+import { pathOf, STRICT } from './target.ts';
+import { DEFAULT_RESULT_WINDOW, type View } from './view.ts';
+
+/** The server holds a whole page in its heap. */
+const PAGE_BYTES = 8 * 2 ** 20;
+const SAMPLE_SIZE = 20;
+
+interface Checks {
+  values?: { value: number };
+  sequence?: { value: number };
+}
+
+export class Reader {
+  readonly #settings: ElasticsearchSettings;
+  /** How many documents can be sampled at once, as far as the last sample tells. */
+  #sampleSize = 1;
+
+  constructor(settings: ElasticsearchSettings) {
+    this.#settings = settings;
+  }
+
+  async *read(view: View, scope: Scope, options: ReadOptions): AsyncGenerator<Batch> {
+    const { onTally, tracked } = options;
+    const selections = await selectionsOf(view, scope);
+    const [[tally], size] = await Promise.all([
+      tracked && onTally && !scope.part ? tallyRanges(view, [scope]) : [],
+      this.#pageSize(view, selections[0], options),
+    ]);
+    let fits = true;
+    for (const selection of selections) {
+      const { hits, aggregations } = yield* this.#scroll(view, selection, size, options, tally !== undefined);
+      // The tally was taken before the scroll's snapshot, and something may have been written in between.
+      fits = tally !== undefined && describes(tally, hits.total.value, aggregations?.sequence?.value ?? 0);
+    }
+    if (tally && fits) onTally?.(tally);
+  }
+
+  /** Only a scroll can tell how many documents a slice has. */
+  async count(view: View, scope: Scope): Promise<number> {
+    let count = 0;
+    for (const selection of await selectionsOf(view, scope)) {
+      if (!scope.part) return (await view.counts([selection.query]))[0] as number;
+      const scroll = this.#open(view, selection, { size: 1, _source: false, sort: ['_doc'] });
+      const page = await scroll.next(new AbortController().signal).finally(() => scroll.close());
+      count += page?.head.hits.total.value ?? 0;
+    }
+    return count;
+  }
+
+  #open<Body extends { size: number }>(view: View, { query, slice, ...where }: Selection, body: Body): Scroll {
+    const keepAlive = 2 * this.#settings.stallTimeout;
+    return new Scroll(view.client, { ...where, keepAlive, body: { ...body, query, slice } });
+  }
+
+  /** Yields a selection's documents, and returns the first reply's total and aggregations. */
+  async *#scroll(
+    view: View,
+    selection: Selection,
+    size: number,
+    { shape, tracked, ordered, metadata = false, signal }: ReadOptions,
+    sumSequence: boolean,
+  ): AsyncGenerator<Batch, Envelope<Checks>> {
+    const { cursor, client } = view;
+    const records = shape !== 'keys';
+    signal.throwIfAborted();
+    const scroll = this.#open(view, selection, {
+      size,
+      _source: records,
+      sort: [ordered && cursor ? cursor.sort('asc') : '_doc'],
+      docvalue_fields: tracked && cursor ? [cursor.docValue()] : undefined,
+      aggs: {
+        values: cursor && { value_count: { field: cursor.name } },
+        sequence: sumSequence ? { sum: { field: '_seq_no' } } : undefined,
+      },
+    });
+    const interrupt = (): void => scroll.interrupt();
+    signal.addEventListener('abort', interrupt);
+    try {
+      let first: Envelope<Checks> | undefined;
+      let count = 0;
+      for (let page = await scroll.next(signal); page; page = await scroll.next(signal)) {
+        for await (const batch of page.batches({ records, metadata })) {
+          signal.throwIfAborted();
+          count += batch.keys.ends.length;
+          yield batch;
+        }
+        first ??= page.whole as Envelope<Checks>;
+        if ((first.aggregations?.values?.value ?? 0) > first.hits.total.value) throw multiValued(view);
+      }
+      if (first && count === first.hits.total.value) return first;
+      const message = `${client.server} counted ${first?.hits.total.value} documents but sent ${count}.`;
+      throw new FerryError('transient', message, { next: "If it goes on, look at the cluster's health." });
+    } catch (error) {
+      signal.throwIfAborted();
+      throw error;
+    } finally {
+      signal.removeEventListener('abort', interrupt);
+      await scroll.close();
+    }
+  }
+
+  /** A scroll's page size cannot change later, so the size of its first few documents decides. */
+  async #pageSize(view: View, selection: Selection | undefined, { shape, signal }: ReadOptions): Promise<number> {
+    const most = Math.min(this.#settings.pageSize ?? DEFAULT_RESULT_WINDOW, view.maxResultWindow);
+    if (this.#settings.pageSize || shape === 'keys' || !selection) return most;
+    const { target, query, preference } = selection;
+    for (let size = Math.min(this.#sampleSize, most); ; size = Math.min(this.#sampleSize, most)) {
+      const body = { query, size, sort: ['_doc'], track_total_hits: false };
+      const request = { path: pathOf(target, '_search'), query: { ...STRICT, preference }, body, signal };
+      let bytes = 0;
+      for await (const chunk of await withBackoff(() => view.client.stream(request), signal)) bytes += chunk.length;
+      const fitting = Math.max(1, Math.min(most, Math.floor((PAGE_BYTES * size) / bytes)));
+      this.#sampleSize = Math.min(SAMPLE_SIZE, fitting);
+      if (size > 1 || fitting === 1) return fitting;
+    }
+  }
+}
+
+function multiValued({ cursor, target }: View): FerryError {
+  const message = `A document in ${target.slice(0, 3).join(', ')} has several values of the cursor "${cursor?.name}"`;
+  return new FerryError('refused', `${message}, so it would be sent once for each.`, {
+    next: 'Give each document one value, or choose another cursor.field.',
+  });
+}

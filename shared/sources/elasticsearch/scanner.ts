@@ -1,0 +1,224 @@
+import type { Batch } from '../../batch.ts';
+import { FerryError } from '../../errors.ts';
+
+const TAB = 9;
+const LF = 10;
+const CR = 13;
+const QUOTE = 34;
+const STAR = 42;
+const COMMA = 44;
+const SLASH = 47;
+const OPEN_LIST = 91;
+const BACKSLASH = 92;
+const CLOSE_LIST = 93;
+const OPEN = 123;
+const CLOSE = 125;
+
+/** A member's name as its length and second letter, which tell apart all that a hit can have. */
+const code = (name: string): number => name.length * 256 + name.charCodeAt(1);
+const [ID, INDEX, ROUTING, SOURCE, FIELDS] = ['_id', '_index', '_routing', '_source', 'fields'].map(code);
+
+/** Servers keep a document as it was sent: with its line breaks, and even with comments. */
+const LOOSE_TOKENS = /("[^"\\]*(?:\\.[^"\\]*)*")|[\r\n]+|\/\/[^\r\n]*|\/\*[\s\S]*?\*\//g;
+
+/** The bytes that matter outside a string. */
+const SPECIAL = new Uint8Array(256);
+for (const byte of [QUOTE, OPEN, OPEN_LIST, CLOSE, CLOSE_LIST, LF, CR, SLASH]) SPECIAL[byte] = 1;
+
+export interface ScanOptions {
+  /** Without it only keys are wanted, and hits have no `_source`. */
+  records: boolean;
+  metadata: boolean;
+}
+
+export interface Scanned {
+  batch: Batch;
+  /** What is left: the start of a hit, or the reply's end from the `]` after the last hit. */
+  rest: Buffer;
+}
+
+/** Set when `skipNested` passes a line break or a comment. */
+let loose = false;
+
+// Each skip function gives the position after what it skips, or one at or past the end if the bytes stop short.
+
+function skipString(bytes: Buffer, start: number): number {
+  let at = start + 1;
+  while (at < bytes.length) {
+    const byte = bytes[at++];
+    if (byte === QUOTE) break;
+    if (byte === BACKSLASH) at++;
+  }
+  return at;
+}
+
+function skipComment(bytes: Buffer, second: number): number {
+  const block = bytes[second] === STAR;
+  for (let at = second + 1; at < bytes.length; at++) {
+    if (block ? bytes[at] === STAR && bytes[at + 1] === SLASH : bytes[at] === LF || bytes[at] === CR) {
+      return at + (block ? 2 : 1);
+    }
+  }
+  return bytes.length;
+}
+
+function skipNested(bytes: Buffer, start: number): number {
+  const length = bytes.length;
+  let depth = 0;
+  let at = start;
+  while (at < length) {
+    const byte = bytes[at++] as number;
+    if (byte === QUOTE) {
+      while (at < length) {
+        const inner = bytes[at++];
+        if (inner === QUOTE) break;
+        if (inner === BACKSLASH) at++;
+      }
+    } else if (SPECIAL[byte] === 0) continue;
+    else if (byte === OPEN || byte === OPEN_LIST) depth++;
+    else if (byte === CLOSE || byte === CLOSE_LIST) {
+      if (--depth === 0) break;
+    } else {
+      loose = true;
+      if (byte === SLASH) at = skipComment(bytes, at);
+    }
+  }
+  return at;
+}
+
+/** Finds one of two bytes past scalars, blanks and comments. */
+function seek(bytes: Buffer, start: number, one: number, other: number): number {
+  let at = start;
+  while (at < bytes.length && bytes[at] !== one && bytes[at] !== other) {
+    at = bytes[at] === SLASH ? skipComment(bytes, at + 1) : at + 1;
+  }
+  return at;
+}
+
+/** Copies the inside of a JSON string. Servers differ in what they escape, so escapes are spelled anew. */
+function copyText(from: Buffer, start: number, end: number, to: Buffer, offset: number): number {
+  let out = offset;
+  for (let at = start; at < end; at++) {
+    const byte = from[at] as number;
+    if (byte === BACKSLASH) {
+      const text = JSON.parse(`"${from.toString('utf8', start, end)}"`);
+      return offset + to.write(JSON.stringify(text).slice(1, -1), offset);
+    }
+    to[out++] = byte;
+  }
+  return out;
+}
+
+/**
+ * Takes the whole hits from a piece of a reply's `hits` list, which must begin between two hits. The records are moved
+ * to the front of `bytes`, which the batch then owns. A key is the `_id`, then after a tab each the routing and the
+ * doc value where the hit has them, then NUL and the `_index`.
+ */
+export function scanHits(bytes: Buffer, { records, metadata }: ScanOptions): Scanned {
+  const length = bytes.length;
+  const recordEnds: number[] = [];
+  const keyEnds: number[] = [];
+  let keys = Buffer.allocUnsafe(length >> 3);
+  let keysEnd = 0;
+  let recordsEnd = 0;
+  let next = 0;
+
+  while (next < length && bytes[next] !== CLOSE_LIST) {
+    let id = 0;
+    let idEnd = 0;
+    let index = 0;
+    let indexEnd = 0;
+    let routing = 0;
+    let routingEnd = 0;
+    let fields = 0;
+    let fieldsEnd = 0;
+    let source = 0;
+    let sourceEnd = 0;
+    let sourceIsLoose = false;
+    let at = bytes[next] === COMMA ? next + 1 : next;
+    // Each turn begins on the `{` or `,` before a member.
+    while (at < length && bytes[at] !== CLOSE) {
+      const value = skipString(bytes, at + 1) + 1;
+      if (value >= length) {
+        at = length;
+        break;
+      }
+      const member = (value - at - 4) * 256 + (bytes[at + 3] as number);
+      const first = bytes[value];
+      if (member === SOURCE) {
+        source = seek(bytes, value, OPEN, OPEN);
+        loose = false;
+        at = sourceEnd = skipNested(bytes, source);
+        sourceIsLoose = loose;
+      } else if (first === QUOTE) {
+        at = skipString(bytes, value);
+        if (member === ID) {
+          id = value + 1;
+          idEnd = at - 1;
+        } else if (member === INDEX) {
+          index = value + 1;
+          indexEnd = at - 1;
+        } else if (member === ROUTING) {
+          routing = value + 1;
+          routingEnd = at - 1;
+        }
+      } else if (first === OPEN || first === OPEN_LIST) {
+        at = skipNested(bytes, value);
+        if (member === FIELDS) {
+          fields = value;
+          fieldsEnd = at;
+        }
+      } else at = value;
+      at = seek(bytes, at, COMMA, CLOSE);
+    }
+    if (at >= length) break;
+    next = at + 1;
+
+    const needed = keysEnd + (idEnd - id) + (routingEnd - routing) + (fieldsEnd - fields) + (indexEnd - index) + 3;
+    if (needed > keys.length) keys = Buffer.concat([keys], needed * 2);
+    keysEnd = copyText(bytes, id, idEnd, keys, keysEnd);
+    if (routing > 0) {
+      keys[keysEnd++] = TAB;
+      keysEnd = copyText(bytes, routing, routingEnd, keys, keysEnd);
+    }
+    if (fields > 0) {
+      // `{"name":[value]}`, where a time is in quotes.
+      const value = skipString(bytes, fields + 1) + 2;
+      const quoted = bytes[value] === QUOTE ? 1 : 0;
+      keys[keysEnd++] = TAB;
+      keysEnd = copyText(bytes, value + quoted, fieldsEnd - 2 - quoted, keys, keysEnd);
+    }
+    keys[keysEnd++] = 0;
+    keysEnd = copyText(bytes, index, indexEnd, keys, keysEnd);
+    keyEnds.push(keysEnd);
+    if (!records) continue;
+
+    if (source === 0) throw noSource(bytes.toString('utf8', index, indexEnd));
+    if (sourceIsLoose) {
+      const tight = bytes.toString('latin1', source, sourceEnd).replace(LOOSE_TOKENS, '$1');
+      sourceEnd = source + bytes.write(tight, source, 'latin1');
+    }
+    // The hit held the same two members and more, so this fits in its place.
+    const added =
+      metadata &&
+      `${bytes[seek(bytes, source, QUOTE, CLOSE)] === QUOTE ? ',' : ''}"_id":"${bytes.toString('latin1', id, idEnd)}",` +
+        `"_index":"${bytes.toString('latin1', index, indexEnd)}"}`;
+    bytes.copyWithin(recordsEnd, source, sourceEnd);
+    recordsEnd += sourceEnd - source;
+    if (added) recordsEnd += bytes.write(added, recordsEnd - 1, 'latin1') - 1;
+    bytes[recordsEnd++] = LF;
+    recordEnds.push(recordsEnd);
+  }
+
+  const batch = {
+    records: { bytes: bytes.subarray(0, recordsEnd), ends: recordEnds },
+    keys: { bytes: keys.subarray(0, keysEnd), ends: keyEnds },
+  };
+  return { batch, rest: bytes.subarray(next) };
+}
+
+function noSource(index: string): FerryError {
+  return new FerryError('refused', `The index ${index} does not keep its documents: _source is disabled.`, {
+    next: 'Export from an index whose mapping has _source enabled.',
+  });
+}
