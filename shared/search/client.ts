@@ -94,8 +94,9 @@ export class SearchClient {
     const headers = await (await this.#signIn)(message);
     signal?.throwIfAborted();
     try {
-      const options = { requestId: 0, name: 'ferry', context: null, asStream: true as const, signal };
-      return (await this.#connection.request({ ...message, headers }, options)).body as IncomingMessage;
+      const options = { requestId: 0, name: 'ferry', context: null, asStream: true, signal };
+      const { body }: { body: unknown } = await this.#connection.request({ ...message, headers }, options);
+      return body as IncomingMessage;
     } catch (error) {
       signal?.throwIfAborted();
       throw (error as Error).name === 'TimeoutError' ? this.#stalled() : connectionFailure(this.server, error);

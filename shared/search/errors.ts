@@ -40,7 +40,9 @@ export function refusal(server: string, status: number, cause: Cause): FerryErro
   const reason = explain(cause).slice(0, 600);
   const message = `${server} answered ${status}: ${reason}`;
   if (status === 429) {
-    return new Overloaded('unavailable', message, { next: 'The cluster is overloaded. Lower connections or pageSize.' });
+    return new Overloaded('unavailable', message, {
+      next: 'The cluster is overloaded. Lower connections or pageSize.',
+    });
   }
   const [kind, next] = classify(status, reason);
   return new FerryError(kind, message, { next });
@@ -69,7 +71,11 @@ export function connectionFailure(server: string, cause: unknown): FerryError {
   if (/ECONNREFUSED|ENOTFOUND|EAI_AGAIN|EHOSTUNREACH|ENETUNREACH/.test(reason)) {
     return failure('unavailable', 'Cannot reach', 'Check url, and that the cluster is running.');
   }
-  return failure('transient', 'Lost the connection to', 'If it goes on, check the network and whether url needs https://.');
+  return failure(
+    'transient',
+    'Lost the connection to',
+    'If it goes on, check the network and whether url needs https://.',
+  );
 }
 
 export function notUnderstood(server: string, cause?: unknown): FerryError {

@@ -41,6 +41,11 @@ interface Ending extends Range {
   lead?: Range;
 }
 
+interface Measured extends Piece {
+  /** Too large, and all of one value. */
+  tied?: boolean;
+}
+
 /** One range up to each value, and one for what is left of the scope. */
 function rangesUpTo(cursor: CursorField, scope: Range, values: bigint[]): Ending[] {
   const end = scope.to === undefined ? undefined : cursor.toTicks(scope.to);
@@ -60,12 +65,12 @@ async function measure(
   within: (range: Range) => Query,
   ranges: Ending[],
   records: number,
-): Promise<(Piece & { tied?: boolean })[]> {
+): Promise<Measured[]> {
   const counts = await view.counts(ranges.map(within));
   const counted = ranges.map((range, at) => ({ ...range, records: counts[at] as number }));
   const oversized = counted.filter((range) => range.lead && range.records > records);
   const leadCounts = await view.counts(oversized.map(({ lead }) => within(lead as Range)));
-  return counted.flatMap((range) => {
+  return counted.flatMap((range): Measured[] => {
     const { lead, ...piece } = range;
     const before = leadCounts[oversized.indexOf(range)];
     if (!lead || before === undefined) return [piece];

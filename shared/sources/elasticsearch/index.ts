@@ -5,7 +5,17 @@ import { FerryError } from '../../errors.ts';
 import type { Finding } from '../../finding.ts';
 import { SearchClient } from '../../search/client.ts';
 import { notUnderstood } from '../../search/errors.ts';
-import type { Description, Field, Horizon, Piece, ReadOptions, Scope, Source, SourceOptions, Tally } from '../source.ts';
+import type {
+  Description,
+  Field,
+  Horizon,
+  Piece,
+  ReadOptions,
+  Scope,
+  Source,
+  SourceOptions,
+  Tally,
+} from '../source.ts';
 import { checkIndices } from './check.ts';
 import type { CursorField } from './cursor-field.ts';
 import { cutScope } from './cut.ts';
@@ -127,7 +137,8 @@ class ElasticsearchSource implements Source {
 
   #view(scope: Scope, target: Target, signal?: AbortSignal): View {
     const { query = {}, parameters } = this.#settings;
-    const bound = Object.keys(query).length > 0 ? bindParameters(query, { ...parameters, ...scope.parameters }) : undefined;
+    const bound =
+      Object.keys(query).length > 0 ? bindParameters(query, { ...parameters, ...scope.parameters }) : undefined;
     return new View(this.#client, target, bound, signal);
   }
 

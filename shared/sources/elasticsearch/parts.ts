@@ -101,7 +101,9 @@ function partsOfIndices(
     const size = sizes.reduce((all, one) => all + one);
     const last = parts.at(-1);
     if (size > records) {
-      parts.push(...sizes.flatMap((count, number) => slicesOf({ [name]: uuid }, { number, slice: 0, of: 1 }, count, records)));
+      parts.push(
+        ...sizes.flatMap((count, number) => slicesOf({ [name]: uuid }, { number, slice: 0, of: 1 }, count, records)),
+      );
     } else if (last && !last.part.shard && last.records + size <= records) {
       last.part.indices[name] = uuid;
       last.records += size;
@@ -111,7 +113,12 @@ function partsOfIndices(
 }
 
 /** A slice holds the ids whose hash leaves that remainder, so the slices of a multiple divide it exactly. */
-function slicesOf(indices: Part['indices'], shard: NonNullable<Part['shard']>, count: number, records: number): Sized[] {
+function slicesOf(
+  indices: Part['indices'],
+  shard: NonNullable<Part['shard']>,
+  count: number,
+  records: number,
+): Sized[] {
   const ways = Math.max(1, Math.min(Math.ceil(count / records), Math.floor(MAX_SLICES / shard.of)));
   return Array.from({ length: ways }, (_, way) => ({
     part: { indices, shard: { number: shard.number, slice: shard.slice + way * shard.of, of: shard.of * ways } },

@@ -38,7 +38,10 @@ export async function valuesAtRanks(
     const small = open.filter((span) => span.count <= depth);
     const large = open.filter((span) => span.count > depth);
     const values = await view.values([
-      ...large.flatMap(({ query }) => [{ query, order: 'asc' as const }, { query, order: 'desc' as const }]),
+      ...large.flatMap(({ query }) => [
+        { query, order: 'asc' as const },
+        { query, order: 'desc' as const },
+      ]),
       ...small.flatMap((span) => ranksIn(span).map((rank) => ({ ...span, order: 'asc' as const, skip: rank - 1 }))),
     ]);
     found.push(...values.slice(large.length * 2));
@@ -67,7 +70,8 @@ export async function valuesAtRanks(
 /** Divides evenly, and also just around where each rank would be if the values were evenly spread. */
 function divide(span: Span, ranks: number[], step: bigint, depth: number, spans: number): Pick<Span, 'low' | 'high'>[] {
   const { low, high, count } = span;
-  const at = (part: number, whole: number): bigint => floorTo(low + ((high - low) * BigInt(part)) / BigInt(whole), step);
+  const at = (part: number, whole: number): bigint =>
+    floorTo(low + ((high - low) * BigInt(part)) / BigInt(whole), step);
   const divisions = Math.max(4, 2 * Math.ceil(DIVISIONS / spans / 2));
   const margin = Math.ceil(depth / 4);
   const crowded = ranks.length * margin * 2 > count;

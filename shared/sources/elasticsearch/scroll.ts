@@ -42,7 +42,8 @@ export class Scroll {
     this.#keepAlive = request.keepAlive;
     const { target, body, preference } = request;
     const query = { ...STRICT, preference, scroll: this.#keepAliveText() };
-    const open = (): Promise<Page> => this.#fetch(pathOf(target, '_search'), { ...body, track_total_hits: true }, query);
+    const open = (): Promise<Page> =>
+      this.#fetch(pathOf(target, '_search'), { ...body, track_total_hits: true }, query);
     this.#first = withBackoff(open, this.#closing.signal);
     this.#last = this.#queue(this.#first);
   }
@@ -113,13 +114,11 @@ export class Scroll {
 
   async #fetch(path: string, body: object, query?: Record<string, string>): Promise<Page> {
     const { server } = this.#client;
-    const opening = this.#client
-      .stream({ path, query, body, signal: this.#connections.signal })
-      .then(async (reply) => {
-        const page = await Page.open(server, reply);
-        this.#id = page.head._scroll_id ?? this.#id;
-        return page;
-      });
+    const opening = this.#client.stream({ path, query, body, signal: this.#connections.signal }).then(async (reply) => {
+      const page = await Page.open(server, reply);
+      this.#id = page.head._scroll_id ?? this.#id;
+      return page;
+    });
     this.#opened = opening.catch(() => {});
     const page = await opening;
     requireComplete(server, page.head);

@@ -1,5 +1,5 @@
-import { FerryError } from '../../errors.ts';
 import type { Range } from '../../cursor.ts';
+import { FerryError } from '../../errors.ts';
 import type { Tally } from '../source.ts';
 import { allOf, inIndices, type Query } from './query.ts';
 import type { Result, View } from './view.ts';
@@ -70,7 +70,10 @@ async function exactSum(view: View, query: Query, shard: number, { count, min, m
   if (count === 0) return 0n;
   if (Number.isSafeInteger(sum)) return BigInt(sum);
   const middle = Math.floor((min + max) / 2);
-  const halves = [{ gte: min, lte: middle }, { gt: middle, lte: max }].map((_seq_no) => allOf(query, { range: { _seq_no } }));
+  const halves = [
+    { gte: min, lte: middle },
+    { gt: middle, lte: max },
+  ].map((_seq_no) => allOf(query, { range: { _seq_no } }));
   const aggs = { sums: { stats: { field: '_seq_no' } } };
   const results: Result<{ sums: Sums }>[] = await view.search(
     halves.map((half) => ({ body: { query: half, size: 0, aggs }, preference: onShard(shard) })),
@@ -85,5 +88,8 @@ async function exactSum(view: View, query: Query, shard: number, { count, min, m
 /** Whether a tally fits the count and the sum of sequence numbers that a scroll gave for its own snapshot. */
 export function describes({ count, ...shards }: Tally, total: number, sequenceSum: number): boolean {
   const sum = Object.values(shards).reduce((all, one) => all + BigInt(one), 0n) - BigInt(total);
-  return Number(count) === total && Math.abs(Number(sum) - sequenceSum) <= (Number.isSafeInteger(sequenceSum) ? 0 : sequenceSum * 1e-15);
+  return (
+    Number(count) === total &&
+    Math.abs(Number(sum) - sequenceSum) <= (Number.isSafeInteger(sequenceSum) ? 0 : sequenceSum * 1e-15)
+  );
 }

@@ -82,7 +82,10 @@ export class Targets {
     const pattern = name.dated ? `${name.dated.before}*${name.dated.after}` : name.text;
     const named = async (state: string): Promise<string[]> => {
       const request = { path: pathOf([pattern], '_alias'), query: { expand_wildcards: state }, signal: this.#signal };
-      const reply = await withBackoff(() => this.#client.json<Record<string, { aliases?: object }>>(request), this.#signal);
+      const reply = await withBackoff(
+        () => this.#client.json<Record<string, { aliases?: object }>>(request),
+        this.#signal,
+      );
       // An index that was shrunk or reindexed lives on under an alias with its old name.
       const names = Object.entries(reply).flatMap(([index, { aliases = {} }]) => [index, ...Object.keys(aliases)]);
       return [...new Set(names)];

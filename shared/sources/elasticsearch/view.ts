@@ -50,9 +50,9 @@ export class View {
   async load(cursorName: string | undefined): Promise<this> {
     this.#hasCursor = cursorName !== undefined;
     if (this.target.length === 0) return this;
-    const [settings, capabilities] = await Promise.all([
+    const [settings, cursor] = await Promise.all([
       this.get<Record<string, Settings>>('_settings/index.uuid,index.number_of_shards,index.max_result_window'),
-      cursorName && this.get<{ fields?: Record<string, Capabilities> }>('_field_caps', { fields: cursorName }),
+      cursorName ? this.#cursorField(cursorName) : undefined,
     ]);
     for (const [name, entry] of Object.entries(settings)) {
       const index = entry?.settings?.index;
@@ -60,8 +60,7 @@ export class View {
       const maxResultWindow = Number(index.max_result_window ?? DEFAULT_RESULT_WINDOW);
       this.indices.set(name, { uuid: index.uuid, shards: Number(index.number_of_shards), maxResultWindow });
     }
-    const mapped = capabilities && capabilities.fields?.[cursorName];
-    if (mapped) this.cursor = new CursorField(cursorName, mapped);
+    this.cursor = cursor;
     return this;
   }
 
@@ -106,6 +105,11 @@ export class View {
       wanted.map(({ query, order, skip }) => ({ body: { ...bare, query, from: skip, sort: [cursor.sort(order)] } })),
     );
     return results.map(({ hits: { hits } }) => hits[0] && cursor.ticksOfSortValue(hits[0].sort[0]));
+  }
+
+  async #cursorField(name: string): Promise<CursorField | undefined> {
+    const { fields } = await this.get<{ fields?: Record<string, Capabilities> }>('_field_caps', { fields: name });
+    return fields?.[name] && new CursorField(name, fields[name]);
   }
 
   async #searchOnce<Aggregations>(searches: Search[]): Promise<Result<Aggregations>[]> {
