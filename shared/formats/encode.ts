@@ -101,7 +101,8 @@ export class Encoder {
   private transcode(out: ByteBuilder, mark: number): void {
     const row = out.bytes.subarray(mark, out.length);
     if (this.isEncoded(row)) return;
-    const encoded = this.charset.encode(row.toString());
+    const text = row.toString();
+    const encoded = this.charset.encode(this.format.respell?.(text) ?? text);
     out.length = mark;
     out.copy(encoded);
   }

@@ -16,6 +16,8 @@ export interface Format {
   write?: WriteRecord | undefined;
   /** The fields that `write` shows. */
   written?: string[];
+  /** Changes a row's text before it is put in an encoding other than UTF-8. */
+  respell?: ((row: string) => string) | undefined;
   opening?: string;
   /** Stands between two records, ahead of `before`. */
   separator?: string;

@@ -2,7 +2,7 @@ import type { Table } from './columns.ts';
 import type { Format, WriteRecord } from './format.ts';
 import { NULL } from './json-bytes.ts';
 import type { Content } from './settings.ts';
-import { lineEndOf } from './spellings.ts';
+import { encodingNamed, lineEndOf } from './spellings.ts';
 
 const OPEN = Buffer.from('{');
 const CLOSE = Buffer.from('}');
@@ -28,9 +28,15 @@ function pickColumns({ picker, columns }: Table): WriteRecord {
   };
 }
 
+/** Japanese encodings put ¥ and ‾ where ASCII has \ and ~, and a parser would take the first for an escape. */
+function escapeYen(row: string): string {
+  return row.replaceAll('¥', '\\u00a5').replaceAll('‾', '\\u203e');
+}
+
 export function jsonFormat(files: Content, table: Table): Format {
   const write = files.columns && pickColumns(table);
+  const respell = ['shift_jis', 'euc-jp'].includes(encodingNamed(files.encoding) ?? '') ? escapeYen : undefined;
   const lineEnd = lineEndOf(files);
-  if (files.format !== 'json') return { write, after: lineEnd };
-  return { write, opening: '[', separator: ',', before: lineEnd, after: '', closing: `${lineEnd}]${lineEnd}` };
+  if (files.format !== 'json') return { write, respell, after: lineEnd };
+  return { write, respell, opening: '[', separator: ',', before: lineEnd, after: '', closing: `${lineEnd}]${lineEnd}` };
 }

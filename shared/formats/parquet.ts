@@ -6,6 +6,7 @@ import { through } from './through.ts';
 
 /** A row group is held in memory, at several times this size. */
 const GROUP_BYTES = 4 * 1024 * 1024;
+const GROUP_ROWS = 100_000;
 
 interface ParquetColumn extends ParquetType {
   name: string;
@@ -40,9 +41,9 @@ async function* toParquet(chunks: AsyncIterable<Buffer>, columns: ParquetColumn[
   }
 
   for await (const chunk of chunks) {
-    rows = rows.concat(JSON.parse(`[${chunk.toString('utf8', 0, chunk.length - 1)}]`));
+    for (const row of JSON.parse(`[${chunk.toString('utf8', 0, chunk.length - 1)}]`)) rows.push(row);
     held += chunk.length;
-    if (held < GROUP_BYTES) continue;
+    if (held < GROUP_BYTES && rows.length < GROUP_ROWS) continue;
     await writeGroup();
     yield takeBytes();
   }

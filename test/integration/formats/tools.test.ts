@@ -41,6 +41,11 @@ describe('encodings, read by iconv', () => {
     }
   });
 
+  test('a yen sign in JSON does not turn into a backslash', async () => {
+    const { bytes } = await writeFiles({ encoding: 'shift_jis' }, [{ price: '¥100円' }]);
+    expect(JSON.parse(iconv('cp932', bytes))).toEqual({ price: '¥100円' });
+  });
+
   test('fixed widths are bytes of the encoding', async () => {
     const { bytes } = await writeFiles({ format: 'fixed', encoding: 'gbk', columns: [{ field: 'a', width: 7 }] }, [
       { a: '中文字' },
