@@ -21,13 +21,13 @@ function lookUp({ name, format }: Placeholder, window: WindowInfo, zone: string)
   }
   const value = name.startsWith('values.')
     ? window.values[name.slice('values.'.length)]
-    : { job: window.job, window: window.number, kind: window.kind }[name];
+    : { job: window.job, table: window.table ?? null, window: window.number, kind: window.kind }[name];
   if (value === undefined) {
     throw new FerryError('refused', `transform.set uses {${name}}, which the beforeWindow hook did not give.`, {
       next: 'Return that value from the hook, or correct the name.',
     });
   }
-  return format === undefined ? value : formatValue(String(value), format);
+  return format === undefined || value === null ? value : formatValue(String(value), format);
 }
 
 /** A placeholder that stands alone keeps its value's type. */

@@ -14,7 +14,7 @@ const maskSettings = z.strictObject({
   keepLast: integer(0, 1000).default(0).describe('How many characters stay readable at the end.'),
 });
 
-const transformSettings = z.strictObject({
+export const transformSettings = z.strictObject({
   metadata: flag().default(false).describe("Adds a search document's `_id` and `_index` as fields."),
   rename: z.record(field(), field()).default({}).describe('Old name to new name. Dots lead into nested fields.'),
   drop: z.array(field()).default([]).describe('Fields to leave out. End a name with `?` if the source may lack it.'),
@@ -76,8 +76,8 @@ function mistakeInValue(value: Json, hasHooks: boolean): string | undefined {
   for (const { name, format } of typeof value === 'string' ? placeholdersOf(value) : []) {
     if (['time', 'from', 'to'].includes(name)) {
       if (/Y|DD/.test(format?.replace(/'[^']*'/g, '') ?? '')) return 'Write yyyy for the year and dd for the day.';
-    } else if (!/^(job|window|kind|values\..+)$/.test(name)) {
-      return `{${name}} is not known. Use {time}, {from}, {to}, {job}, {window}, {kind} or {values.NAME}, or {{ and }} for braces.`;
+    } else if (!/^(job|table|window|kind|values\..+)$/.test(name)) {
+      return `{${name}} is not known. Use {time}, {from}, {to}, {job}, {table}, {window}, {kind} or {values.NAME}, or {{ and }} for braces.`;
     } else if (name.startsWith('values.') && !hasHooks) return `{${name}} needs a beforeWindow hook.`;
     else if (!/^\d{0,2}$/.test(format ?? ''))
       return `{${name}:${format}} takes a width to pad to, such as {${name}:6}.`;

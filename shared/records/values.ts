@@ -60,7 +60,8 @@ function spellAt(step: string | number, value: unknown, node: Node | undefined, 
 function spellList(list: unknown[], node: Node | undefined, depth: number): string {
   const before = node?.kind === 'list' ? node.children : NO_NODES;
   const items = Array.from(list, (item, index) => spellAt(index, item ?? null, before[index], depth));
-  const same = node?.kind === 'list' && items.length === before.length && before.every(({ raw }, at) => raw === items[at]);
+  const same =
+    node?.kind === 'list' && items.length === before.length && before.every(({ raw }, at) => raw === items[at]);
   return (same && node?.raw) || `[${items.join(',')}]`;
 }
 
