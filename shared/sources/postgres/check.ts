@@ -2,8 +2,13 @@ import { DateTime, Info } from 'luxon';
 import type { Finding } from '../../finding.ts';
 import type { SourceOptions } from '../source.ts';
 import type { PostgresRelation } from './relation.ts';
+import type { PostgresSettings } from './settings.ts';
 
-export async function checkRelation(relation: PostgresRelation, options: SourceOptions): Promise<Finding[]> {
+export async function checkRelation(
+  relation: PostgresRelation,
+  settings: PostgresSettings,
+  options: SourceOptions,
+): Promise<Finding[]> {
   const { database, catalog, cursor } = relation;
   const { name, host, encrypted } = database.server;
   const [[version, standby, serverZone] = []] = await relation.select(
@@ -22,7 +27,7 @@ export async function checkRelation(relation: PostgresRelation, options: SourceO
       'The source has no key: late rows are found but cannot be sent alone, and rows with one cursor value stay in one slice.',
       'Name the columns that tell rows apart in source.key.',
     );
-  } else if (relation.keyMayBeNull) {
+  } else if (settings.key) {
     const key = relation.key.join(', ');
     const twice = await relation.select(
       {},

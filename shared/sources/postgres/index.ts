@@ -61,7 +61,7 @@ export function openPostgres(settings: PostgresSettings, options: SourceOptions)
       }
     },
     tally: async (scopes) => tallyScopes(await current(), scopes),
-    check: async () => checkRelation(await current(), options),
+    check: async () => checkRelation(await current(), settings, options),
     close: async () => (database.server.pool.ending ? undefined : database.server.pool.end()),
   };
 }

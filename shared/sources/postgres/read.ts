@@ -89,7 +89,8 @@ async function* copyOut(transaction: Transaction, select: string, encoder: Encod
     socket.off('data', onData).on('data', driver).resume();
     wake();
   };
-  copied.then(onEnd, onEnd);
+  // After an error the driver may have half a message to come, so the connection is not used again.
+  copied.catch(() => socket.destroy()).then(onEnd);
 
   while (running) {
     const batch = encoder.batches.shift();

@@ -122,6 +122,7 @@ export class Transaction {
   async release(): Promise<void> {
     const reusable =
       !this.#busy &&
+      !this.socket.destroyed &&
       (this.#finished ||
         (await this.#wait(this.#client.query('rollback')).then(
           () => true,

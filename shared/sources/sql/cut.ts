@@ -126,5 +126,6 @@ async function cutByKey(relation: Relation, scope: Scope, records: number): Prom
     pieces.push(pieceOf({ ...scope, part: { ...(after && { after }), ...(upTo && { upTo }) } }, Number(n) - counted));
     [after, counted] = [upTo, Number(n)];
   }
-  return pieces;
+  // The rows may have been deleted since they were counted; the range must still be covered.
+  return pieces.length > 0 ? pieces : [pieceOf(scope, 0)];
 }

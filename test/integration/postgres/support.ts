@@ -1,7 +1,9 @@
 import pg from 'pg';
 import { afterAll, beforeAll, onTestFinished } from 'vitest';
+import { compareCursors } from '../../../shared/cursor.ts';
 import { openPostgres } from '../../../shared/sources/postgres/index.ts';
 import { postgresSettings } from '../../../shared/sources/postgres/settings.ts';
+import { readIds } from '../../suites/source-reading.ts';
 import { createDatabase, type Database } from '../../support/scratch.ts';
 import { uniqueName } from '../../support/temp.ts';
 
@@ -55,4 +57,18 @@ export async function begin(url, statements = '') {
   onTestFinished(() => client.end());
   await client.query(`begin; ${statements}`);
   return client;
+}
+
+/** Each call exports the next window, as the planner would. */
+export function exporter(source) {
+  let [from, memo] = [undefined, undefined];
+  return async () => {
+    const { to, heldBy, ...horizon } = await source.horizon(memo);
+    memo = horizon.memo && JSON.parse(JSON.stringify(horizon.memo));
+    const { cursorKind } = await source.describe();
+    if (to === undefined || (from && compareCursors(cursorKind, to, from) <= 0)) return { ids: [], heldBy };
+    const ids = (await readIds(source, { from, to })).sort();
+    from = to;
+    return { ids, heldBy };
+  };
 }
