@@ -1,0 +1,94 @@
+import { createHash } from 'node:crypto';
+import { readFile } from 'node:fs/promises';
+import { basename } from 'node:path';
+import type { Step } from '../shared/aws/names.ts';
+import type { PackagedJob } from '../shared/hosts/aws/deployment.ts';
+import type { Timing } from '../shared/hosts/aws/ticks.ts';
+import { loadJobFiles } from '../shared/job/load.ts';
+import { type Outline, outlineOf } from '../shared/job/outline.ts';
+import { resolvePath } from '../shared/job/references.ts';
+import { childOf, type JobFile, type Scalar, scalarsOf } from '../shared/job/tree.ts';
+import { validate } from '../shared/job/validate.ts';
+import { editScalars, rewriteReferences, spell } from './rewrite.ts';
+
+export interface DeployedJob {
+  name: string;
+  file: JobFile;
+  outline: Outline;
+  /** The job as each function gets it. */
+  forStep: Record<Step, { file: JobFile; outline: Outline }>;
+}
+
+/** The sections that a function never connects with. */
+const UNUSED: Record<Step, string[]> = {
+  plan: ['destination'],
+  slice: ['destination', 'webhook'],
+  upload: ['source', 'webhook'],
+};
+const WITHHELD = 'withheld-from-this-function';
+
+/** Puts a stand-in that the schema accepts in place of each secret that the function has no use for. */
+function withholdSecrets(original: JobFile, step: Step): JobFile {
+  const file = structuredClone(original);
+  for (const [scalar, [section = '']] of scalarsOf(file.tree)) {
+    if (!UNUSED[step].includes(String(section)) || !scalar.text.includes('${secret:')) continue;
+    const type = (childOf(childOf(file.tree, section), 'type') as Scalar | undefined)?.text;
+    const written = { ...scalar };
+    const accepted = [WITHHELD, `${type}://${WITHHELD}.invalid/none`, `https://${WITHHELD}.invalid`, '1'].some(
+      (standIn) => {
+        scalar.text = rewriteReferences(written, file.directory, (one) =>
+          one.kind === 'secret' ? standIn : spell(one),
+        );
+        return validate(file).mistakes.length === 0;
+      },
+    );
+    if (!accepted) scalar.text = written.text;
+  }
+  return file;
+}
+
+export async function loadDeployedJobs(path: string): Promise<DeployedJob[]> {
+  return (await loadJobFiles(path)).map((file) => {
+    const view = (step: Step): DeployedJob['forStep'][Step] => {
+      const own = withholdSecrets(file, step);
+      return { file: own, outline: outlineOf(own) };
+    };
+    const forStep = { plan: view('plan'), slice: view('slice'), upload: view('upload') };
+    return { name: file.name, file, outline: outlineOf(file), forStep };
+  });
+}
+
+/** The local files that a job names, but for its hooks. */
+export function filesOf({ paths, references, hooks }: Outline): string[] {
+  const referred = references.flatMap(({ kind, name }) => (kind === 'file' ? [name] : []));
+  return [...new Set([...paths, ...referred])].filter((path) => path !== hooks);
+}
+
+export function timingOf({ schedule, timezone, settings }: Outline): Timing {
+  const { firstDate, lastDate } = settings as Pick<Timing, 'firstDate' | 'lastDate'>;
+  return { schedule, timezone, firstDate, lastDate };
+}
+
+/** The job with its paths pointing into the package, and the files to put there. */
+export async function packageJob(
+  { file, outline }: DeployedJob['forStep'][Step],
+  bundleHooks: (path: string) => Promise<string>,
+): Promise<{ job: PackagedJob; files: [name: string, content: Buffer][] }> {
+  const moved = new Map<string, [string, Buffer]>();
+  const add = (path: string, name: string, content: Buffer): unknown =>
+    moved.set(path, [`files/${createHash('sha256').update(content).digest('hex').slice(0, 12)}-${name}`, content]);
+  for (const path of filesOf(outline)) add(path, basename(path).replace(/[^\w.-]/g, '_'), await readFile(path));
+  if (outline.hooks) add(outline.hooks, 'hooks.mjs', Buffer.from(await bundleHooks(outline.hooks)));
+
+  const { directory, ...job } = editScalars(file, (scalar) => {
+    const path = resolvePath(file.directory, scalar, scalar.text);
+    const text = outline.paths.includes(path)
+      ? (moved.get(path)?.[0] as string)
+      : rewriteReferences(scalar, file.directory, (one) =>
+          spell(one.kind === 'file' ? { ...one, name: moved.get(one.name)?.[0] as string } : one),
+        );
+    // A path starts at the folder of the file that holds it, and the package has only one folder.
+    return { text, file: scalar.file && basename(scalar.file) };
+  });
+  return { job: { ...job, timing: timingOf(outline) }, files: [...moved.values()] };
+}

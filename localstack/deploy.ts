@@ -1,0 +1,27 @@
+// Deploys the sample jobs to the containers of compose.yml: npm run deploy:localstack
+import { emulator, exitWith, instructions, runServerless, STAGE } from './framework.ts';
+import { putSecrets } from './provision.ts';
+import { fillSampleIndex, readHostKey } from './sample.ts';
+
+const partner = { username: 'partner', password: 'partner' };
+
+async function main(): Promise<void> {
+  await fillSampleIndex('http://127.0.0.1:9200');
+  // The functions run in containers on the same network, and know the servers by name.
+  const secrets = {
+    'ferry/search-url': 'http://search:9200',
+    'ferry/postgres-url': 'postgres://ferry:ferry@postgres:5432/ferry?sslmode=disable',
+    'ferry/sftp': { ...partner, host: 'sftp', port: 22, hostKey: await readHostKey(2222), directory: '/incoming' },
+    'ferry/ftp': { ...partner, host: 'ftp', port: 21, directory: 'incoming' },
+  };
+  await putSecrets(secrets, emulator);
+  await runServerless(['deploy', '--param', 'jobs=localstack/jobs']);
+  console.log(
+    instructions({}, [
+      `npx serverless invoke --stage ${STAGE} -f plan -d '{"job":"trades"}'`,
+      'docker compose -f localstack/compose.yml exec sftp ls /home/partner/incoming',
+    ]),
+  );
+}
+
+await main().catch(exitWith);

@@ -1,0 +1,70 @@
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { GetQueueUrlCommand } from '@aws-sdk/client-sqs';
+import { awsFailure } from '../../aws/client.ts';
+import { defaultBucketName, queueName, type Step } from '../../aws/names.ts';
+import { createSecretReader } from '../../aws/secrets.ts';
+import { createSqsClient, openSqsQueue } from '../../aws/sqs-queue.ts';
+import { FerryError } from '../../errors.ts';
+import type { JobFile } from '../../job/tree.ts';
+import { openS3Store } from '../../ledger/s3-store.ts';
+import type { Store } from '../../ledger/store.ts';
+import type { Queue } from '../../pipeline/tasks.ts';
+import type { Timing } from './ticks.ts';
+
+export const MANIFEST = 'jobs.json';
+
+/** A job as the manifest in a function's package holds it. Its paths start at the package. */
+export interface PackagedJob extends Omit<JobFile, 'directory'> {
+  timing: Timing;
+}
+
+export interface Services {
+  store: Store;
+  queue: Queue;
+  queueUrl(step: Step): string;
+}
+
+/** What a warm function keeps between invocations. It holds no connection to a source or a partner. */
+export class Deployment {
+  readonly name = process.env.FERRY_DEPLOYMENT ?? '';
+  readonly readSecret = createSecretReader();
+  readonly sqs = createSqsClient();
+  readonly #jobs: Map<string, PackagedJob & JobFile>;
+  #services: Services | undefined;
+
+  /** `directory` is the unpacked package. */
+  constructor(directory: string) {
+    const jobs: PackagedJob[] = JSON.parse(readFileSync(join(directory, MANIFEST), 'utf8'));
+    this.#jobs = new Map(jobs.map((job) => [job.name, { ...job, directory }]));
+  }
+
+  has(name: string): boolean {
+    return this.#jobs.has(name);
+  }
+
+  job(name: string): PackagedJob & JobFile {
+    const job = this.#jobs.get(name);
+    if (job) return job;
+    throw new FerryError('usage', `No job "${name}" is deployed.`, {
+      next: `The jobs are ${[...this.#jobs.keys()].join(', ')}.`,
+    });
+  }
+
+  async services(): Promise<Services> {
+    this.#services ??= await this.#locate();
+    return this.#services;
+  }
+
+  /** One queue's address gives those of the others, and the account that the bucket is named after. */
+  async #locate(): Promise<Services> {
+    const QueueName = queueName(this.name, 'plan');
+    const { QueueUrl = '' } = await this.sqs
+      .send(new GetQueueUrlCommand({ QueueName }))
+      .catch((error) => Promise.reject(awsFailure(`The queue ${QueueName}`, error)));
+    const account = QueueUrl.split('/').at(-2) ?? '';
+    const bucket = process.env.FERRY_BUCKET ?? defaultBucketName(this.name, account, await this.sqs.config.region());
+    const queueUrl = (step: Step): string => new URL(queueName(this.name, step), QueueUrl).href;
+    return { store: openS3Store(`s3://${bucket}`), queue: openSqsQueue(queueUrl), queueUrl };
+  }
+}

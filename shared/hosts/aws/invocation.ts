@@ -1,0 +1,65 @@
+import { resolveJob } from '../../job/resolve.ts';
+import { type Context, openContext } from '../../pipeline/context.ts';
+import type { Worker } from '../../pipeline/worker.ts';
+import { processWorker } from '../worker.ts';
+import type { Deployment } from './deployment.ts';
+import { Telemetry } from './telemetry.ts';
+
+/** One call of a function. The tasks of a job share one context in it, and so their connections. */
+export class Invocation {
+  readonly deployment: Deployment;
+  readonly id: string;
+  readonly worker: Worker;
+  readonly #contexts = new Map<string, Promise<Context>>();
+  readonly #telemetry = new Map<string, Telemetry>();
+
+  constructor(deployment: Deployment, id: string, remainingMs: number, signal: AbortSignal) {
+    this.deployment = deployment;
+    this.id = id;
+    this.worker = processWorker(signal, Date.now() + remainingMs);
+  }
+
+  telemetry(job: string): Telemetry {
+    const telemetry = this.#telemetry.get(job) ?? new Telemetry(this.deployment.name, job);
+    this.#telemetry.set(job, telemetry);
+    return telemetry;
+  }
+
+  context(job: string): Promise<Context> {
+    const context = this.#contexts.get(job) ?? this.#open(job);
+    this.#contexts.set(job, context);
+    return context;
+  }
+
+  /** Gives a job's connections back, for other jobs and invocations. */
+  async release(job: string): Promise<void> {
+    const context = await this.#contexts.get(job)?.catch(() => undefined);
+    this.#contexts.delete(job);
+    await context?.close();
+  }
+
+  /** Nothing stays open, since a frozen function could not keep a connection alive. */
+  async close(): Promise<void> {
+    for (const telemetry of this.#telemetry.values()) telemetry.flush();
+    await Promise.all([...this.#contexts.keys()].map((job) => this.release(job)));
+  }
+
+  async #open(name: string): Promise<Context> {
+    const { deployment, worker } = this;
+    const [job, { store, queue }] = await Promise.all([
+      resolveJob(deployment.job(name), deployment.readSecret),
+      deployment.services(),
+    ]);
+    return openContext({
+      job,
+      store,
+      queue,
+      worker,
+      report: (event) => {
+        // The cause may be a secret that has been rotated.
+        if (event.type === 'failed') deployment.readSecret.forget();
+        this.telemetry(name).report(event);
+      },
+    });
+  }
+}

@@ -1,0 +1,68 @@
+import { Logger } from '@aws-lambda-powertools/logger';
+import { Metrics } from '@aws-lambda-powertools/metrics';
+import { METRIC_NAMESPACE } from '../../aws/names.ts';
+import type { PipelineEvent } from '../../pipeline/events.ts';
+import type { JobStatus } from '../../pipeline/status.ts';
+
+export const logger = new Logger({ serviceName: 'ferry' });
+
+/** Every name is a metric that CloudWatch bills for, once for each job. */
+const UNITS = {
+  Records: 'Count',
+  Bytes: 'Bytes',
+  Lag: 'Seconds',
+  UndeliveredFiles: 'Count',
+  Problems: 'Count',
+  Running: 'Count',
+} as const;
+
+export type MetricName = keyof typeof UNITS;
+
+/** One job's log lines and metrics in one invocation. Metrics are log lines too, so they need no call to AWS. */
+export class Telemetry {
+  readonly #job: string;
+  readonly #deployment: string;
+  readonly #values = new Map<MetricName, number>();
+
+  constructor(deployment: string, job: string) {
+    this.#deployment = deployment;
+    this.#job = job;
+  }
+
+  report(event: PipelineEvent): void {
+    if (event.type === 'reading') return;
+    if (event.type === 'delivered') {
+      this.#add('Records', event.records);
+      this.#add('Bytes', event.bytes);
+    }
+    const { type, window, ...details } = event as PipelineEvent & { window?: unknown };
+    const where =
+      event.type === 'planned' || event.type === 'closed'
+        ? { window: event.window.number, kind: event.window.kind, from: event.window.from, to: event.window.to }
+        : { window };
+    const level = type === 'failed' ? 'error' : type === 'unconfirmed' ? 'warn' : 'info';
+    logger[level](type, { job: this.#job, ...where, ...details });
+  }
+
+  status({ lagSeconds, undelivered, problems }: JobStatus, running: boolean): void {
+    if (lagSeconds !== undefined) this.#add('Lag', lagSeconds);
+    this.#add('UndeliveredFiles', undelivered.files);
+    this.#add('Problems', problems.length);
+    this.#add('Running', Number(running));
+    for (const { about, window, message, next } of problems) {
+      logger.warn('problem', { job: this.#job, window, about, failure: { message, next } });
+    }
+  }
+
+  flush(): void {
+    if (this.#values.size === 0) return;
+    const metrics = new Metrics({ namespace: METRIC_NAMESPACE, serviceName: this.#deployment });
+    metrics.addDimension('job', this.#job);
+    for (const [name, value] of this.#values) metrics.addMetric(name, UNITS[name], value);
+    metrics.publishStoredMetrics();
+  }
+
+  #add(name: MetricName, value: number): void {
+    this.#values.set(name, (this.#values.get(name) ?? 0) + value);
+  }
+}

@@ -1,0 +1,61 @@
+import { activePeriod, nextTick } from '../../job/schedule.ts';
+import type { Job } from '../../job/schema.ts';
+import type { PlanTask } from '../../pipeline/tasks.ts';
+
+export type Timing = Pick<Job, 'schedule' | 'timezone' | 'firstDate' | 'lastDate'>;
+
+export const MINUTE_MS = 60_000;
+/** Every job is looked at this often, whatever its schedule, to re-drive overdue work and to feed the alarms. */
+export const WATCH_MS = 5 * MINUTE_MS;
+const GRACE_MS = 10 * MINUTE_MS;
+
+/**
+ * What a schedule sends to `plan`.
+ * - `run`: the job's own time has come.
+ * - `watch`: nothing is due.
+ * - `spread`: comes each minute for a rate that EventBridge Scheduler cannot keep, and queues a minute's runs.
+ */
+export interface Tick {
+  job: string;
+  tick: 'run' | 'watch' | 'spread';
+  /** The scheduled time, which a doubled event shares. `serverless offline` leaves the placeholder in. */
+  time: string;
+}
+
+export function tasksOfTick(
+  timing: Timing,
+  { job, tick, time }: Tick,
+  now: number,
+): { task: PlanTask; later: [PlanTask, number][] } {
+  const scheduled = Date.parse(time) || now;
+  const runAt = (at: number): PlanTask => ({
+    type: 'plan',
+    job,
+    open: 'next',
+    redrive: 'overdue',
+    id: new Date(at).toISOString(),
+  });
+  const { firstDate = -Infinity, lastDate = Infinity } = activePeriod(timing);
+  if (tick === 'run' && scheduled >= firstDate && scheduled <= lastDate) return { task: runAt(scheduled), later: [] };
+
+  const times: number[] = [];
+  // The minute after this one, since the scheduler may call up to a minute late.
+  const end = scheduled + (tick === 'spread' ? 2 : 1) * MINUTE_MS;
+  for (let at = nextTick(timing, scheduled + MINUTE_MS); at !== undefined && at <= end; at = nextTick(timing, at)) {
+    times.push(at);
+  }
+  // One run makes up for all that are past.
+  const wanted = times.filter((_, index) => (times[index + 1] ?? Infinity) > now);
+  return {
+    task: { type: 'plan', job, open: 'behind', redrive: 'overdue' },
+    later: wanted.map((at) => [runAt(at), at - now]),
+  };
+}
+
+/** Whether a run that was due has not happened, as when somebody disabled the job's schedule. */
+export function hasMissedRun(timing: Timing, lastRun: number, now: number): boolean {
+  // The scheduler counts a rate from the deployment, so a run may come as late as a whole period after the last.
+  const { schedule } = timing;
+  const due = nextTick(timing, lastRun + (schedule && 'rate' in schedule ? schedule.rate - 1 : 0));
+  return due !== undefined && due + GRACE_MS < now;
+}

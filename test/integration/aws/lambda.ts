@@ -1,0 +1,87 @@
+import { fork } from 'node:child_process';
+import { once } from 'node:events';
+import { copyFileSync, mkdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { dirname, join } from 'node:path';
+import { createInterface } from 'node:readline';
+import { unzipSync } from 'fflate';
+import { ofType } from '../../../localstack/template.ts';
+
+export const stepOf = (functionName) => functionName.split('-').at(-1);
+
+export const readZip = (project, step) => unzipSync(readFileSync(join(project, '.serverless', `${step}.zip`)));
+
+/**
+ * Runs the packaged zips as Lambda would: unpacked under `folder`, where there is no node_modules, with the template's
+ * handler, timeout and environment, in warm processes that take one event at a time. Each function signs its calls
+ * with its step as the access key.
+ */
+export function startFunctions({ project, folder, resources, env }) {
+  const functions = new Map();
+  const instances = [];
+  mkdirSync(folder, { recursive: true });
+  copyFileSync(new URL('runtime.mjs', import.meta.url), join(folder, 'runtime.mjs'));
+  for (const definition of ofType(resources, 'AWS::Lambda::Function')) {
+    const step = stepOf(definition.FunctionName);
+    for (const [name, content] of Object.entries(readZip(project, step))) {
+      mkdirSync(dirname(join(folder, step, name)), { recursive: true });
+      writeFileSync(join(folder, step, name), content);
+    }
+    functions.set(step, { ...definition, idle: [] });
+  }
+
+  function coldStart(step) {
+    const { Environment, FunctionName, Handler } = functions.get(step);
+    const child = fork(join(folder, 'runtime.mjs'), {
+      cwd: join(folder, step),
+      execArgv: ['--no-warnings'],
+      silent: true,
+      env: {
+        ...env,
+        ...Environment.Variables,
+        AWS_ACCESS_KEY_ID: step,
+        AWS_LAMBDA_FUNCTION_NAME: FunctionName,
+        _HANDLER: Handler,
+        // No write here can succeed, as in a warm function whose temporary folder is full.
+        TMPDIR: '/dev/full',
+      },
+    });
+    for (const input of [child.stdout, child.stderr])
+      createInterface({ input }).on('line', (line) => lambda.lines.push(line));
+    instances.push({ step, child, exited: once(child, 'close') });
+    return instances.at(-1);
+  }
+
+  const lambda = {
+    instances,
+    /** All that the functions have printed. */
+    lines: [],
+    invocations: [],
+    running: 0,
+    /** Moves the functions' clocks ahead. */
+    offsetMs: 0,
+    /** By step, in place of the template's timeout. */
+    timeoutsMs: {},
+    logs: () => lambda.lines.filter((line) => line.startsWith('{')).map((line) => JSON.parse(line)),
+    async invoke(step, event) {
+      const { idle, Timeout } = functions.get(step);
+      const instance = idle.pop() ?? coldStart(step);
+      lambda.invocations.push(step);
+      lambda.running++;
+      instance.child.send({ event, timeoutMs: lambda.timeoutsMs[step] ?? Timeout * 1000, offsetMs: lambda.offsetMs });
+      const [{ result, error, usage } = {}] = await Promise.race([
+        once(instance.child, 'message'),
+        instance.exited.then(() => []),
+      ]);
+      lambda.running--;
+      if (!usage) throw new Error(`${step} crashed:\n${lambda.lines.slice(-20).join('\n')}`);
+      idle.push(Object.assign(instance, { usage }));
+      if (error) throw Object.assign(new Error(error.message), error);
+      return result;
+    },
+    async stop() {
+      for (const { child } of instances) child.kill('SIGKILL');
+      await Promise.all(instances.map(({ exited }) => exited));
+    },
+  };
+  return lambda;
+}
