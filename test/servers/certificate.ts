@@ -16,6 +16,15 @@ export async function createCertificate(folder: string, names = 'IP:127.0.0.1,DN
   const { path, env } = await debianProgram('openssl', ['openssl']);
   const [certFile, keyFile] = [join(folder, 'cert.pem'), join(folder, 'key.pem')];
   const request = ['req', '-x509', '-newkey', 'rsa:2048', '-nodes', '-days', '30', '-subj', '/CN=Ferry test'];
-  await run(path, [...request, '-addext', `subjectAltName=${names}`, '-out', certFile, '-keyout', keyFile], { env });
+  // No configuration file: an unpacked openssl cannot find its own.
+  const extensions = [
+    '-config',
+    '/dev/null',
+    '-addext',
+    'basicConstraints=CA:TRUE',
+    '-addext',
+    `subjectAltName=${names}`,
+  ];
+  await run(path, [...request, ...extensions, '-out', certFile, '-keyout', keyFile], { env });
   return { certFile, keyFile, cert: await readFile(certFile, 'utf8'), key: await readFile(keyFile, 'utf8') };
 }

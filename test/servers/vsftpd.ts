@@ -39,6 +39,8 @@ export async function startVsftpd({ config = [], tls }: VsftpdOptions = {}): Pro
   const lines = [
     ...['listen=YES', `listen_address=${host}`, `listen_port=${port}`, 'max_per_ip=0'],
     ...['run_as_launching_user=YES', 'seccomp_sandbox=NO', 'isolate=NO', 'isolate_network=NO'],
+    // Unused in this mode, but they must exist, and only an installation creates the defaults.
+    ...['ftp_username=nobody', `secure_chroot_dir=${folder}`],
     ...['anonymous_enable=YES', 'secure_email_list_enable=YES', `email_password_file=${folder}/password`],
     ...[`anon_root=${root}`, 'anon_umask=022', 'anon_world_readable_only=NO', 'write_enable=YES'],
     ...['anon_upload_enable=YES', 'anon_mkdir_write_enable=YES', 'anon_other_write_enable=YES'],
