@@ -1,9 +1,6 @@
 import Big from 'big.js';
-import { DateTime } from 'luxon';
-import { toDateTime } from '../cursor.ts';
-import { FerryError } from '../errors.ts';
 import type { Job } from '../job/schema.ts';
-import { formatValue, type Placeholder, placeholdersOf, renderTemplate } from '../template.ts';
+import { type Placeholder, placeholdersOf, renderTemplate } from '../template.ts';
 import type { Charset } from './charset.ts';
 import { type Column, makeTable, type Table } from './columns.ts';
 import type { Format } from './format.ts';
@@ -12,6 +9,7 @@ import { numberFormat, padWithZeros } from './numbers.ts';
 import type { WindowInfo } from './output.ts';
 import type { ColumnSettings, Content } from './settings.ts';
 import { lineEndOf, WIDTH } from './spellings.ts';
+import { fillFromWindow } from './window-values.ts';
 
 /** `places` is the most decimal places among the values, so that 1.10 and 2.20 make 3.30. */
 export interface Sum {
@@ -42,23 +40,6 @@ function summedNames({ headerLine = '', trailerLine = '' }: Content): string[] {
 
 export function summedColumns(files: Content): ColumnSettings[] {
   return summedNames(files).map((name) => columnNamed(files, name.slice('sum.'.length)));
-}
-
-export function fillFromWindow(window: WindowInfo, zone: string, { name, format }: Placeholder): string {
-  if (name === 'time' || name === 'from' || name === 'to') {
-    const open = window.to?.includes('T') === false ? '0' : undefined;
-    const value = window[name] ?? (name === 'from' ? open : window.time);
-    if (value === undefined) return formatValue(DateTime.fromMillis(0, { zone: 'UTC' }), format);
-    return formatValue(value.includes('T') ? toDateTime(value, zone) : value, format);
-  }
-  const value = name.startsWith('values.')
-    ? window.values[name.slice('values.'.length)]
-    : { job: window.job, window: window.number, kind: window.kind }[name];
-  if (typeof value === 'number' || (typeof value === 'string' && !/[\r\n]/.test(value)))
-    return formatValue(value, format);
-  throw new FerryError('refused', `The beforeWindow hook gave no number or single line of text for {${name}}.`, {
-    next: 'Change the template, or the hook that gives the value.',
-  });
 }
 
 /** What stands before and after the records of each file. */

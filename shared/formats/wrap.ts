@@ -4,10 +4,10 @@ import type { Job } from '../job/schema.ts';
 import { renderTemplate } from '../template.ts';
 import { gzip } from './compress.ts';
 import type { Sink } from './format.ts';
-import { fillFromWindow } from './frame.ts';
 import type { FileWriter, WindowInfo } from './output.ts';
 import { extensionOf } from './settings.ts';
 import { through } from './through.ts';
+import { fillFromWindow } from './window-values.ts';
 
 /** Compression, then encryption. */
 export interface Wrapping {

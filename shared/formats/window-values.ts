@@ -1,0 +1,28 @@
+import { DateTime } from 'luxon';
+import { toDateTime } from '../cursor.ts';
+import { FerryError } from '../errors.ts';
+import { formatValue, type Placeholder, type TemplateValue } from '../template.ts';
+import type { WindowInfo } from './output.ts';
+
+/** What `{job}`, `{window}`, `{kind}`, `{time}`, `{from}`, `{to}` and `{values.NAME}` stand for. */
+export function windowValue(window: WindowInfo, zone: string, name: string): TemplateValue | undefined {
+  if (name === 'from' && window.from === undefined) {
+    return window.to?.includes('T') === false ? 0 : DateTime.fromMillis(0, { zone: 'UTC' });
+  }
+  if (name === 'time' || name === 'from' || name === 'to') {
+    const value = window[name] ?? window.time;
+    return value.includes('T') ? toDateTime(value, zone) : value;
+  }
+  const value = name.startsWith('values.')
+    ? window.values[name.slice('values.'.length)]
+    : { job: window.job, window: window.number, kind: window.kind }[name];
+  return typeof value === 'string' || typeof value === 'number' ? value : undefined;
+}
+
+export function fillFromWindow(window: WindowInfo, zone: string, { name, format }: Placeholder): string {
+  const value = windowValue(window, zone, name);
+  if (value !== undefined && !/[\r\n]/.test(String(value))) return formatValue(value, format);
+  throw new FerryError('refused', `The beforeWindow hook gave no number or single line of text for {${name}}.`, {
+    next: 'Change the template, or the hook that gives the value.',
+  });
+}
