@@ -1,4 +1,5 @@
 import type { IncomingMessage } from 'node:http';
+import { encode } from 'node:querystring';
 import { PassThrough, pipeline } from 'node:stream';
 import { buffer } from 'node:stream/consumers';
 // The one part of @elastic/elasticsearch that is needed. Its entry point also loads Arrow, undici and every API,
@@ -21,7 +22,7 @@ export interface Request {
   /** Default: POST with a body, else GET. */
   method?: 'PUT' | 'DELETE';
   path: string;
-  query?: Record<string, string>;
+  query?: Record<string, string | undefined>;
   /** Sent as JSON, where a `bigint` keeps its digits; a list as JSON lines. */
   body?: object;
   signal?: AbortSignal | undefined;
@@ -78,11 +79,12 @@ export class SearchClient {
   }
 
   async #send({ method, path, query, body, signal }: Request): Promise<IncomingMessage> {
+    const search = encode(Object.fromEntries(Object.entries(query ?? {}).filter(([, value]) => value !== undefined)));
     const lines = Array.isArray(body);
     const text = lines ? body.map((line) => `${stringify(line)}\n`).join('') : (stringify(body) ?? '');
     const message = {
       method: method ?? (body ? 'POST' : 'GET'),
-      path: `${this.#address.pathname.replace(/\/+$/, '')}${path}${query ? `?${new URLSearchParams(query)}` : ''}`,
+      path: `${this.#address.pathname.replace(/\/+$/, '')}${path}${search && `?${search}`}`,
       headers: {
         accept: 'application/json',
         'content-type': lines ? 'application/x-ndjson' : 'application/json',

@@ -17,7 +17,7 @@ interface Storage {
   /** Ticks between two values. */
   step: bigint;
   /** The values that it can hold, in steps. The server refuses a bound outside them. */
-  limits?: [bigint, bigint];
+  limits?: [bigint, bigint] | undefined;
 }
 
 interface Mapping extends Storage {
@@ -42,6 +42,8 @@ const STORAGE: Record<string, Storage> = {
   scaled_float: fractional,
 };
 
+const NANOS_IN_MILLIS: Storage['limits'] = [0n, 2n ** 63n / 1_000_000n];
+
 export function floorTo(ticks: bigint, step: bigint): bigint {
   return ticks - (((ticks % step) + step) % step);
 }
@@ -58,7 +60,9 @@ export class CursorField {
     this.name = name;
     this.#mappings = Object.entries(capabilities).map(([type, { aggregatable, indices = [] }]) => {
       const storage = STORAGE[type];
-      if (storage && aggregatable) return { ...storage, type, indices };
+      // The server parses every bound for every index, so beside nanoseconds a date's bounds have their limits too.
+      const limits = type === 'date' && 'date_nanos' in capabilities ? NANOS_IN_MILLIS : storage?.limits;
+      if (storage && aggregatable) return { ...storage, limits, type, indices };
       throw this.#unusable(capabilities, storage ? 'needs doc values' : 'must be a date or a number');
     });
     const kinds = new Set(this.#mappings.map(({ kind }) => kind));
@@ -78,6 +82,11 @@ export class CursorField {
       });
     }
     return this.kind === 'timestamp' ? toNanos(text) : ticksOf(text, 'down');
+  }
+
+  /** OpenSearch wrongly skips documents when it sorts by a `scaled_float`, unless it has to count them all. */
+  get sortNeedsCount(): boolean {
+    return this.#mappings.some(({ type }) => type === 'scaled_float');
   }
 
   sort(order: 'asc' | 'desc'): object {

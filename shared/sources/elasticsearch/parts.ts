@@ -2,7 +2,7 @@ import type { Range } from '../../cursor.ts';
 import { FerryError } from '../../errors.ts';
 import type { Piece, Scope } from '../source.ts';
 import { inIndices, not, type Query } from './query.ts';
-import { onShard, perShard, STICKY } from './tally.ts';
+import { onShard, perShard } from './tally.ts';
 import type { Target } from './target.ts';
 import type { View } from './view.ts';
 
@@ -22,7 +22,7 @@ type Part = {
 export interface Selection {
   target: Target;
   query: Query;
-  preference: string;
+  preference?: string | undefined;
   slice?: { id: number; max: number } | undefined;
 }
 
@@ -36,7 +36,7 @@ const MAX_SLICES = 1024;
 
 export async function selectionsOf(view: View, scope: Scope): Promise<Selection[]> {
   const select = (narrower?: Query): Selection => {
-    return { target: view.target, query: view.within(scope, narrower), preference: STICKY };
+    return { target: view.target, query: view.within(scope, narrower) };
   };
   const part = scope.part as Part | undefined;
   if (part) requireSameIndices(view, part);

@@ -38,7 +38,7 @@ export class Reader {
     let fits = true;
     for (const selection of selections) {
       const { hits, aggregations } = yield* this.#scroll(view, selection, size, options, tally !== undefined);
-      // The tally was taken before the scroll's snapshot, and something may have been written in between.
+      // The tally was taken before the scroll's snapshot, and perhaps on another copy of a shard.
       fits = tally !== undefined && describes(tally, hits.total.value, aggregations?.sequence?.value ?? 0);
     }
     if (tally && fits) onTally?.(tally);

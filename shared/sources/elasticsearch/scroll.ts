@@ -1,6 +1,6 @@
 import { once, setMaxListeners } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { type SearchClient, withBackoff } from '../../search/client.ts';
+import { type Request, type SearchClient, withBackoff } from '../../search/client.ts';
 import { notUnderstood, requireComplete } from '../../search/errors.ts';
 import { Page } from './page.ts';
 import { pathOf, STRICT, type Target } from './target.ts';
@@ -13,7 +13,7 @@ const CLEAR_WAIT = 3000;
 export interface ScrollRequest {
   target: Target;
   body: { size: number };
-  preference: string;
+  preference?: string | undefined;
   /** In milliseconds. Short, since a killed process leaves its scrolls open and a node allows only 500. */
   keepAlive: number;
 }
@@ -112,7 +112,7 @@ export class Scroll {
     return `${Math.ceil(this.#keepAlive / 1000)}s`;
   }
 
-  async #fetch(path: string, body: object, query?: Record<string, string>): Promise<Page> {
+  async #fetch(path: string, body: object, query?: Request['query']): Promise<Page> {
     const { server } = this.#client;
     const opening = this.#client.stream({ path, query, body, signal: this.#connections.signal }).then(async (reply) => {
       const page = await Page.open(server, reply);

@@ -4,9 +4,6 @@ import type { Tally } from '../source.ts';
 import { allOf, inIndices, type Query } from './query.ts';
 import type { Result, View } from './view.ts';
 
-/** Sends every search to the same copy of a shard, since copies refresh at different moments. */
-export const STICKY = 'ferry';
-
 interface Sums {
   count: number;
   min: number;
@@ -19,7 +16,7 @@ interface PerIndex<Bucket> {
 }
 
 export function onShard(shard: number): string {
-  return `_shards:${shard}|${STICKY}`;
+  return `_shards:${shard}`;
 }
 
 /** One bucket for each shard that has a match. An aggregation cannot tell shards apart, so it takes a search a number. */

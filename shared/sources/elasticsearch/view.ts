@@ -100,7 +100,7 @@ export class View {
   /** For each entry, the cursor value in ticks of the document that comes after `skip` others, if there is one. */
   async values(wanted: { query: Query; order: 'asc' | 'desc'; skip?: number }[]): Promise<(bigint | undefined)[]> {
     const cursor = this.cursor as CursorField;
-    const bare = { size: 1, stored_fields: '_none_', track_total_hits: false };
+    const bare = { size: 1, stored_fields: '_none_', track_total_hits: cursor.sortNeedsCount };
     const results = await this.search(
       wanted.map(({ query, order, skip }) => ({ body: { ...bare, query, from: skip, sort: [cursor.sort(order)] } })),
     );

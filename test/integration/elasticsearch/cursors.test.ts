@@ -57,6 +57,15 @@ test('date and date_nanos indices are read as one, also by a dotted field and in
   expect(lines.map((line) => JSON.parse(line).n)).toEqual([0, 1, 2, 3]);
 });
 
+test('an integer cursor goes on in an index that maps it as long', async () => {
+  const { prefix, add } = family();
+  await add('a', [{ n: 0, at: 2 ** 31 - 1 }], mapped({ type: 'integer' }));
+  await add('b', [{ n: 1, at: 2 ** 40 }], mapped({ type: 'long' }));
+  const source = open({ index: `${prefix}-*` }, 'at');
+  const { to } = await source.horizon(undefined);
+  expect(await numbers(source, ...(await source.cut({ to }, { records: 1 })))).toEqual([0, 1]);
+});
+
 test('an index that maps the cursor otherwise is named, and one that lacks it counts as missing', async () => {
   const { prefix, add } = family();
   await add('a', [

@@ -38,7 +38,7 @@ test('a range of years fits in a request', async () => {
     upTo(800).map((n) => ({ n, at: day(n) })),
   );
   const actions = upTo(800).map((n) => ({
-    add: { index, alias: `${prefix}-${day(n).slice(0, 10)}`, filter: { term: { n } } },
+    add: { index, alias: `${prefix}-${day(n).slice(0, 10)}` },
   }));
   await call('POST', '_aliases', { actions });
   await add('2025-02-02-copy', [{ n: -1, at: day(400) }]);
