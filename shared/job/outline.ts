@@ -1,5 +1,5 @@
 import { type Reference, referencesIn } from './references.ts';
-import { activePeriod, type Schedule } from './schedule.ts';
+import { activePeriod, type Schedule, type Timing, timingSchema } from './schedule.ts';
 import { type Job, jobSchema } from './schema.ts';
 import { shape } from './shape.ts';
 import { describeMistakes, type JobFile, mistakeAt, refuse, scalarsOf } from './tree.ts';
@@ -53,4 +53,9 @@ export function outlineOf(file: JobFile): Outline {
     literalSecrets: describeMistakes(file.file, literalSecrets),
     settings: data,
   };
+}
+
+/** Nothing if a reference stands for part of it. */
+export function timingOf(file: JobFile): Timing | undefined {
+  return timingSchema.safeParse(shape(file, () => undefined).data).data;
 }

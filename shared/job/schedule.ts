@@ -8,7 +8,7 @@ import { parsed, toMillis } from './values.ts';
 /** `rate` is in milliseconds. `cron` has five fields in the Unix spelling, or six in that of AWS. */
 export type Schedule = { text: string; rate: number } | { text: string; cron: string };
 
-interface Timing {
+export interface Timing {
   schedule?: Schedule | undefined;
   timezone: string;
   firstDate?: string | undefined;
@@ -87,6 +87,8 @@ export const scheduleKeys = {
   lastDate: date().optional().describe('The schedule does not fire after this day or time.'),
 };
 
+export const timingSchema = z.object(scheduleKeys);
+
 export function activePeriod({ firstDate, lastDate, timezone }: Timing): {
   firstDate?: number | undefined;
   lastDate?: number | undefined;
@@ -98,7 +100,7 @@ export function activePeriod({ firstDate, lastDate, timezone }: Timing): {
 }
 
 export function checkDates(data: unknown): { path: string[]; message: string }[] {
-  const timing = z.object(scheduleKeys).safeParse(data).data;
+  const timing = timingSchema.safeParse(data).data;
   const { firstDate = -Infinity, lastDate = Infinity } = timing ? activePeriod(timing) : {};
   return firstDate > lastDate ? [{ path: ['lastDate'], message: 'is before firstDate.' }] : [];
 }

@@ -1,0 +1,91 @@
+import { createInterface } from 'node:readline/promises';
+import { createSecretReader } from '../shared/aws/secrets.ts';
+import { type Failure, FerryError, toFailure } from '../shared/errors.ts';
+import { openStore } from '../shared/hosts/state.ts';
+import { type JobFile, loadJobFiles } from '../shared/job/load.ts';
+import { readDotEnv, resolveJob } from '../shared/job/resolve.ts';
+import type { Job } from '../shared/job/schema.ts';
+import type { Store } from '../shared/ledger/store.ts';
+import { exitCodeOf, note, printFailure, printJson } from './print.ts';
+
+export interface JobOptions {
+  state: string;
+  json?: boolean | undefined;
+}
+
+export interface Jobs {
+  files: JobFile[];
+  store: Store;
+}
+
+/** What a command found for one job. With `--json` it is printed whole. */
+export interface Outcome {
+  exitCode: number;
+}
+
+export const readSecret = createSecretReader();
+
+export function resolve(file: JobFile): Promise<Job> {
+  return resolveJob(file, readSecret);
+}
+
+/** `onlyOne` names the flag that makes no sense for a folder of several jobs. */
+export async function openJobs(path: string, { state }: JobOptions, onlyOne?: string | false): Promise<Jobs> {
+  const files = await loadJobFiles(path);
+  if (onlyOne && files.length > 1) {
+    throw new FerryError('usage', `${onlyOne} is for one job, and ${path} holds ${files.length}.`, {
+      next: `Name one, such as ${files[0]?.file}.`,
+    });
+  }
+  // The AWS SDK reads the environment itself.
+  const saved = await readDotEnv('.');
+  for (const [name, value] of Object.entries(saved)) if (name.startsWith('AWS_')) process.env[name] ??= value;
+  return { files, store: await openStore(state) };
+}
+
+/** One job's failure holds up no other. Returns the worst exit code. */
+export async function forEachJob<T extends Outcome>(
+  files: JobFile[],
+  { json }: JobOptions,
+  work: (file: JobFile) => Promise<T>,
+  show: (outcome: T, file: JobFile) => void,
+): Promise<number> {
+  const jobs: (Outcome & { job: string; error?: Failure })[] = [];
+  for (const file of files) {
+    try {
+      const outcome = await work(file);
+      jobs.push({ job: file.name, ...outcome });
+      if (!json) show(outcome, file);
+    } catch (thrown) {
+      const error = toFailure(thrown);
+      jobs.push({ job: file.name, exitCode: exitCodeOf([error]), error });
+      printFailure(error, files.length > 1 ? file.name : undefined);
+    }
+  }
+  const exitCode = Math.max(...jobs.map((job) => job.exitCode));
+  if (json) printJson({ exitCode, jobs });
+  return exitCode;
+}
+
+/** Aborts on SIGINT or SIGTERM. A second signal ends the process, which is safe too. */
+export function stopSignal(): AbortSignal {
+  const controller = new AbortController();
+  const stop = (): void => {
+    if (controller.signal.aborted) process.exit(1);
+    note('Stopping. Nothing is lost; a second signal stops at once.');
+    controller.abort();
+  };
+  process.on('SIGINT', stop).on('SIGTERM', stop);
+  return controller.signal;
+}
+
+/** Throws unless a person, or `--yes`, agrees. */
+export async function agree(consequence: string, yes: boolean | undefined): Promise<void> {
+  if (yes) return;
+  if (!process.stdin.isTTY) throw new FerryError('usage', consequence, { next: 'Nothing is changed. To go ahead, add --yes.' });
+  const terminal = createInterface({ input: process.stdin, output: process.stderr });
+  const closed = new Promise<string>((done) => terminal.once('close', () => done('')));
+  const answer = await Promise.race([terminal.question(`${consequence} Go ahead? [y/N] `).catch(() => ''), closed]);
+  terminal.close();
+  if (!/^y(es)?$/i.test(answer.trim())) throw new FerryError('refused', 'Nothing is changed.');
+}

@@ -1,0 +1,127 @@
+#!/usr/bin/env node
+import { Command, CommanderError, InvalidArgumentError, Option } from 'commander';
+import manifest from '../package.json' with { type: 'json' };
+import { exitCodeOf, printFailure, printJson } from './print.ts';
+import { toFailure } from '../shared/errors.ts';
+
+// Each command loads only when it is called, which keeps `--help` quick. It returns the exit code.
+
+const program = new Command('ferry')
+  .description('Exports what is new in a database to files, and delivers each file once and whole.')
+  .version(manifest.version)
+  .exitOverride()
+  .showHelpAfterError('Add --help for the options and an example.')
+  .addHelpText('after', '\nExample:\n  ferry init && ferry check jobs && ferry run jobs\n\nExit codes: 0 all is delivered, 1 something failed or is undelivered, 2 the call or the job file is wrong.');
+
+const collect = (value: string, earlier: string[] = []): string[] => [...earlier, value];
+
+function wholeNumber(text: string): number {
+  if (/^[1-9]\d{0,8}$/.test(text)) return Number(text);
+  throw new InvalidArgumentError('Give a whole number above zero.');
+}
+
+function command(name: string, description: string, examples: string[]): Command {
+  return program
+    .command(name)
+    .description(description)
+    .option('--json', 'print one JSON document')
+    .addHelpText('after', `\nExample:\n${examples.map((example) => `  ferry ${name} ${example}`.trimEnd()).join('\n')}`);
+}
+
+function jobCommand(name: string, description: string, examples: string[]): Command {
+  const state = new Option('--state <location>', 'where the ledger is: a directory or s3://bucket/prefix');
+  return command(name, description, examples)
+    .argument('<job>', 'a job file, or a folder of them')
+    .addOption(state.env('FERRY_STATE').default('.ferry'));
+}
+
+function withRange(base: Command): Command {
+  return base
+    .option('--from <value>', 'only records after this cursor value')
+    .option('--to <value>', 'only records up to and including this cursor value');
+}
+
+// biome-ignore lint/suspicious/noExplicitAny: commander passes each command its own arguments.
+function lazily(load: () => Promise<(...args: any[]) => Promise<number>>): (...args: unknown[]) => Promise<void> {
+  return async (...args) => {
+    process.exitCode = await (await load())(...args);
+  };
+}
+
+command('init', 'write a new project with a commented job file', ['', 'feeds --source elasticsearch --aws'])
+  .argument('[folder]', 'where to write it', '.')
+  .addOption(new Option('--source <type>', 'where records come from').choices(['postgres', 'elasticsearch']).default('postgres'))
+  .addOption(new Option('--destination <type>', 'where files go').choices(['sftp', 'ftps', 'ftp', 'directory']).default('sftp'))
+  .option('--aws', 'add a serverless.yml, and read secrets from Secrets Manager')
+  .action(lazily(async () => (await import('./init.ts')).init));
+
+jobCommand('check', 'try all that a run needs, and say how to mend what fails', ['jobs/trades.yml']).action(
+  lazily(async () => (await import('./check.ts')).check),
+);
+
+withRange(jobCommand('preview', 'show the next window and its first records, and change nothing', ['jobs/trades.yml --records 3']))
+  .option('--records <count>', 'how many records to show', wholeNumber, 5)
+  .action(lazily(async () => (await import('./preview.ts')).preview));
+
+withRange(
+  jobCommand('run', 'finish unfinished work, then export and deliver the next window', [
+    'jobs/trades.yml',
+    'jobs/trades.yml --from 2026-01-01 --to 2026-01-02   # the position stays where it is',
+  ]),
+)
+  .option('--param <name=value>', 'override one of source.parameters in a manual window', collect)
+  .action(lazily(async () => (await import('./run.ts')).run));
+
+jobCommand('serve', 'run schedules and retries until stopped', ['jobs --listen 9464'])
+  .option('--listen <[host:]port>', 'serve /health and /metrics; on 127.0.0.1 unless a host is given')
+  .action(lazily(async () => (await import('./serve.ts')).serve));
+
+jobCommand('status', 'show what is delivered and what is stuck, or look up one file', [
+  'jobs',
+  'jobs trades_20260101120000_000001.jsonl',
+])
+  .argument('[file]', 'the name of a file: was it sent, when, and with what in it?')
+  .option('--windows <count>', 'how many recent windows to show', wholeNumber, 5)
+  .action(lazily(async () => (await import('./status.ts')).status));
+
+jobCommand('retry', 'send failed files now, send delivered ones again, or settle unconfirmed ones', [
+  'jobs/trades.yml',
+  'jobs/trades.yml --resend trades_20260101120000_000001.jsonl',
+])
+  .option('--resend <file>', 'send a delivered or unconfirmed file again', collect)
+  .option('--resend-window <number>', 'send all the files of a delivered window again', wholeNumber)
+  .option('--confirm <file>', 'record that an unconfirmed file did arrive; "all" for every one', collect)
+  .option('--abandon <number>', 'give up the unread part of a window that cannot be read', wholeNumber)
+  .option('--no-send', 'only change the ledger, and leave the sending to the next run or tick')
+  .option('-y, --yes', 'do not ask before giving up records')
+  .action(lazily(async () => (await import('./retry.ts')).retry));
+
+const moves = ['set', 'rewind', 'reset'];
+jobCommand('position', 'show or move the position, or pause and resume a job', [
+  'jobs/trades.yml --rewind 2h',
+  'jobs --pause',
+])
+  .addOption(new Option('--set <value>', 'go on with the records after this cursor value').conflicts(moves.slice(1)))
+  .addOption(new Option('--rewind <amount>', 'move back by a duration, or by a number').conflicts('reset'))
+  .option('--reset', 'move back to the start')
+  .addOption(new Option('--pause', 'plan no new windows').conflicts('resume'))
+  .option('--resume', 'plan windows again')
+  .option('-y, --yes', 'do not ask before skipping or resending records')
+  .action(lazily(async () => (await import('./position.ts')).position));
+
+// A reader such as `head` that has gone must not end a delivery half-way.
+for (const stream of [process.stdout, process.stderr]) stream.on('error', () => {});
+
+try {
+  await program.parseAsync();
+} catch (error) {
+  const failure = error instanceof CommanderError ? { message: error.message, kind: 'usage' as const } : toFailure(error);
+  const exitCode = error instanceof CommanderError && error.exitCode === 0 ? 0 : exitCodeOf([failure]);
+  if (!(error instanceof CommanderError)) printFailure(failure);
+  if (exitCode !== 0 && process.argv.includes('--json')) printJson({ exitCode, error: failure });
+  process.exitCode = exitCode;
+}
+
+// A hook may have left a timer or a socket open.
+await Promise.all([process.stdout, process.stderr].map((stream) => new Promise((done) => stream.write('', done))));
+process.exit();

@@ -1,0 +1,38 @@
+import { styleText } from 'node:util';
+import type { Failure } from '../shared/errors.ts';
+
+// Results go to standard output. Progress and failures go to standard error.
+
+export type Colour = 'red' | 'green' | 'yellow' | 'dim' | 'bold';
+
+export function paint(colour: Colour, text: string, stream: NodeJS.WriteStream = process.stdout): string {
+  return stream.isTTY && stream.hasColors() ? styleText(colour, text) : text;
+}
+
+/** Text from a record or a server must not be able to steer the terminal. */
+export function printable(text: string): string {
+  return text.replace(/[^\P{Cc}\n\t]/gu, (control) => JSON.stringify(control).slice(1, -1).replace(/\p{Cc}/u, '?'));
+}
+
+export function print(...lines: string[]): void {
+  process.stdout.write(lines.map((line) => `${line}\n`).join(''));
+}
+
+export function note(line: string): void {
+  process.stderr.write(`${line}\n`);
+}
+
+export function printJson(document: unknown): void {
+  print(JSON.stringify(document, undefined, 2));
+}
+
+export function printFailure({ message, next }: Failure, job?: string): void {
+  const lines = printable(message).split('\n');
+  const label = paint('red', 'error:', process.stderr) + (job ? ` ${job}:` : '');
+  note(lines.length > 1 ? [label, ...lines].join('\n  ') : `${label} ${lines[0]}`);
+  if (next) note(`  ${printable(next)}`);
+}
+
+export function exitCodeOf(failures: Failure[]): 0 | 1 | 2 {
+  return failures.some(({ kind }) => kind === 'usage') ? 2 : failures.length > 0 ? 1 : 0;
+}

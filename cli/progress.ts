@@ -1,0 +1,89 @@
+import { describeRange } from '../shared/cursor.ts';
+import type { RunResult } from '../shared/hosts/local.ts';
+import type { PipelineEvent, Report } from '../shared/pipeline/events.ts';
+import { note, printable } from './print.ts';
+import { amount, size, span } from './words.ts';
+
+const REDRAW_MS = 100;
+
+export interface Progress {
+  report: Report;
+  end(): void;
+}
+
+/** A line for the log, if the event deserves one. */
+export function describeEvent(event: PipelineEvent): string | undefined {
+  switch (event.type) {
+    case 'waiting':
+      return `waiting for ${event.for}`;
+    case 'planned': {
+      const { number, kind } = event.window;
+      const what = kind === 'late' ? 'looking for late records' : `about ${amount(event.records, 'record')}`;
+      return `window ${number} ${describeRange(event.window)}${kind === 'manual' || kind === 'resend' ? `, ${kind}` : ''}: ${what}`;
+    }
+    case 'delivered':
+      return printable(`sent ${event.file} (${amount(event.records, 'record')}, ${size(event.bytes)})`);
+    case 'unconfirmed':
+      return printable(`unconfirmed: ${event.file}`);
+    default:
+      return undefined;
+  }
+}
+
+export function summarize({ delivered, counts, status, exitCode }: RunResult, millis: number): string {
+  const { undelivered, waitingRecords, heldBy, paused } = status;
+  const sent = `delivered ${amount(delivered.records, 'record')} in ${amount(delivered.files, 'file')} (${size(delivered.bytes)}) in ${span(millis)}`;
+  const parts = [
+    delivered.files > 0 ? sent : exitCode !== 0 ? 'nothing delivered' : paused ? 'paused' : 'nothing new',
+    counts.dropped > 0 && `${amount(counts.dropped, 'record')} dropped`,
+    counts.quarantined > 0 && `${amount(counts.quarantined, 'record')} quarantined`,
+    undelivered.files > 0 && `${amount(undelivered.files, 'file')} still to send`,
+    undelivered.slices > 0 && `${amount(undelivered.slices, 'slice')} still to read`,
+    !paused && waitingRecords && `${amount(waitingRecords, 'newer record')} waiting${heldBy ? '' : ' for endOffset'}`,
+    heldBy && `held back by ${printable(heldBy.what)} since ${heldBy.since}`,
+  ];
+  return parts.filter(Boolean).join('; ');
+}
+
+/** On a terminal, one line that is redrawn. Elsewhere, a plain line for each window and file. */
+export async function showProgress(job: string): Promise<Progress> {
+  const log = (event: PipelineEvent, write: (line: string) => void): void => {
+    const line = describeEvent(event);
+    if (line) write(`${job}: ${line}`);
+  };
+  if (!process.stderr.isTTY) return { report: (event) => log(event, note), end: () => {} };
+
+  const live = (await import('log-update')).createLogUpdate(process.stderr, { showCursor: true });
+  const readBySlice = new Map<string, number>();
+  const totals = { planned: 0, sent: 0, files: 0, bytes: 0 };
+  const started = Date.now();
+  const timer = setInterval(() => {
+    const read = [...readBySlice.values()].reduce((sum, records) => sum + records, 0);
+    const elapsed = Date.now() - started;
+    // Reading and sending count as half of the work each.
+    const done = totals.planned > 0 ? Math.min(1, (read + totals.sent) / (2 * totals.planned)) : 0;
+    const parts = [
+      totals.planned > 0 && `${read.toLocaleString('en-US')} of ${amount(Math.max(read, totals.planned), 'record')}`,
+      read > 0 && `${Math.round((read * 1000) / elapsed).toLocaleString('en-US')}/s`,
+      totals.files > 0 && `${amount(totals.files, 'file')} sent (${size(totals.bytes)})`,
+      done > 0.02 && `${span((elapsed * (1 - done)) / done)} left`,
+    ];
+    live(`${job}: ${parts.filter(Boolean).join(', ') || `working, ${span(elapsed)}`}`);
+  }, REDRAW_MS);
+  return {
+    report: (event) => {
+      if (event.type === 'planned') totals.planned += event.records;
+      if (event.type === 'reading') readBySlice.set(`${event.window}/${event.slice}`, event.records);
+      if (event.type === 'staged') readBySlice.set(`${event.window}/${event.slice}`, event.counts.read);
+      if (event.type === 'split') readBySlice.delete(`${event.window}/${event.slice}`);
+      if (event.type !== 'delivered') return log(event, (line) => live.persist(line));
+      totals.sent += event.records;
+      totals.bytes += event.bytes;
+      totals.files++;
+    },
+    end: () => {
+      clearInterval(timer);
+      live.clear();
+    },
+  };
+}

@@ -1,0 +1,91 @@
+import { describeRange } from '../shared/cursor.ts';
+import { FerryError } from '../shared/errors.ts';
+import type { JobFile } from '../shared/job/load.ts';
+import { ledgerOf, withContext } from '../shared/operations/context.ts';
+import { commandFor } from '../shared/pipeline/command.ts';
+import type { Context, LedgerContext } from '../shared/pipeline/context.ts';
+import { abandonWindow, releaseFiles, resend, settleUnconfirmed } from '../shared/pipeline/steer/retry.ts';
+import { findOpen, readWindow } from '../shared/pipeline/window.ts';
+import { agree, forEachJob, type JobOptions, openJobs, resolve, stopSignal } from './jobs.ts';
+import { print, printable } from './print.ts';
+import { printSummary, runWithProgress, type TimedResult } from './run.ts';
+import { amount } from './words.ts';
+
+interface Options extends JobOptions {
+  resend?: string[];
+  resendWindow?: number;
+  confirm?: string[];
+  abandon?: number;
+  send: boolean;
+  yes?: boolean;
+}
+
+interface Retried {
+  exitCode: number;
+  /** What changed in the ledger, in words. */
+  changes: string[];
+  run?: TimedResult;
+}
+
+async function confirm(context: LedgerContext, name: string): Promise<string[]> {
+  const paths = await settleUnconfirmed(context, name === 'all' ? 'all' : [name], 'arrived');
+  if (paths.length > 0 || name === 'all') return paths.map((path) => `confirmed ${path}`);
+  throw new FerryError('usage', `No unconfirmed file is named ${name}.`, {
+    next: `See which are: ${commandFor(context, 'status')}`,
+  });
+}
+
+async function abandon(context: LedgerContext, number: number, yes: boolean | undefined): Promise<string[]> {
+  const entry = findOpen(await context.ledger.head(), number);
+  if (entry?.state === 'reading') {
+    const unread = (await readWindow(context, entry)).slices.filter(({ result }) => !result);
+    const records = unread.reduce((sum, slice) => sum + slice.records, 0);
+    await agree(`This gives up about ${amount(records, 'record')} of window ${number}.`, yes);
+  }
+  return (await abandonWindow(context, number)).map((slice) => `gave up ${describeRange(slice)} of window ${number}`);
+}
+
+async function sendAgain(context: Context, { resend: names = [], resendWindow }: Options): Promise<string[]> {
+  const changes: string[] = [];
+  for (const file of names) {
+    if ((await settleUnconfirmed(context, [file], 'resend')).length === 0) await resend(context, { file });
+    changes.push(`queued ${file} again`);
+  }
+  if (resendWindow !== undefined) {
+    const opened = await resend(context, { window: resendWindow });
+    changes.push(opened ? `queued window ${resendWindow} again` : `window ${resendWindow} has no files`);
+  }
+  return changes;
+}
+
+export async function retry(path: string, options: Options): Promise<number> {
+  const resending = (options.resend ?? options.resendWindow) !== undefined;
+  const targeted = resending || (options.confirm ?? options.abandon) !== undefined;
+  const { files, store } = await openJobs(path, options, targeted && 'Naming a file or a window');
+  let signal: AbortSignal | undefined;
+
+  async function work(file: JobFile): Promise<Retried> {
+    const ledger = ledgerOf(file, store);
+    // Before any change, so that a missing secret leaves the ledger as it was.
+    const job = options.send || resending ? await resolve(file) : undefined;
+    const changes: string[] = [];
+    if (options.abandon !== undefined) changes.push(...(await abandon(ledger, options.abandon, options.yes)));
+    for (const name of options.confirm ?? []) changes.push(...(await confirm(ledger, name)));
+    const prepare = async (context: Context): Promise<unknown> => changes.push(...(await sendAgain(context, options)));
+    const released = targeted ? [] : await releaseFiles(ledger);
+    if (released.length > 0) changes.push(`released ${amount(released.length, 'file')}`);
+    if (!job || !options.send) {
+      if (job) await withContext(job, store, prepare);
+      return { exitCode: 0, changes };
+    }
+    signal ??= stopSignal();
+    const run = await runWithProgress({ job, store, signal, open: 'none', prepare });
+    return { exitCode: run.exitCode, changes, run };
+  }
+
+  return forEachJob(files, options, work, ({ changes, run }, { name }) => {
+    print(...changes.map((change) => `${name}: ${printable(change)}`));
+    if (run && (run.delivered.files > 0 || run.exitCode !== 0)) printSummary(run);
+    else if (changes.length === 0) print(`${name}: nothing to retry`);
+  });
+}

@@ -1,0 +1,74 @@
+import { FerryError } from '../shared/errors.ts';
+import type { RunOptions } from '../shared/hosts/local.ts';
+import { readJson } from '../shared/job/scalars.ts';
+import type { Job } from '../shared/job/schema.ts';
+import type { Json, JsonObject } from '../shared/json.ts';
+import { type NotifiedResult, runAndNotify, windowToOpen } from '../shared/operations/run.ts';
+import { forEachJob, type JobOptions, openJobs, resolve, stopSignal } from './jobs.ts';
+import { print, printFailure } from './print.ts';
+import { showProgress, summarize } from './progress.ts';
+
+interface Options extends JobOptions {
+  from?: string;
+  to?: string;
+  param?: string[];
+}
+
+export type TimedResult = NotifiedResult & { seconds: number };
+
+/** A value keeps the type that the job gives its parameter, so an account `007` stays text. */
+function readParameter(name: string, typed: string, declared: Json | undefined): Json {
+  if (typeof declared === 'string' || declared === undefined) return typed;
+  if (typeof declared !== 'object' || declared === null) {
+    const value = readJson(typed);
+    // The ledger holds JSON, where only text keeps every digit of a long number.
+    return typeof value === 'bigint' || typeof value === 'symbol' ? typed : (value as Json);
+  }
+  try {
+    return JSON.parse(typed, (_, value) => {
+      if (Number.isInteger(value) && !Number.isSafeInteger(value)) throw new RangeError();
+      return value;
+    });
+  } catch {
+    throw new FerryError('usage', `The parameter ${name} is a list or an object, so its value must be JSON.`, {
+      next: `Write it as --param '${name}=["a","b"]', with very long numbers in quotes.`,
+    });
+  }
+}
+
+function readParameters(job: Job, pairs: string[]): JsonObject {
+  const entries = pairs.map((pair) => {
+    const [, name, typed = ''] = /^([^=]+)=(.*)$/s.exec(pair) ?? [];
+    if (!name) throw new FerryError('usage', `--param takes NAME=VALUE, not "${pair}".`);
+    return [name, readParameter(name, typed, job.source.parameters[name])];
+  });
+  return Object.fromEntries(entries);
+}
+
+export async function runWithProgress(options: RunOptions): Promise<TimedResult> {
+  const started = Date.now();
+  const { report, end } = await showProgress(options.job.name);
+  const result = await runAndNotify({ ...options, report }).finally(end);
+  for (const failure of [...result.failures, ...result.warnings]) printFailure(failure, options.job.name);
+  return { ...result, seconds: (Date.now() - started) / 1000 };
+}
+
+export function printSummary(result: TimedResult): void {
+  print(`${result.status.job}: ${summarize(result, result.seconds * 1000)}`);
+}
+
+export async function run(path: string, options: Options): Promise<number> {
+  const { from, to, param } = options;
+  const { files, store } = await openJobs(path, options, (from ?? to ?? param) !== undefined && 'A manual window');
+  const signal = stopSignal();
+  return forEachJob(
+    files,
+    options,
+    async (file) => {
+      const job = await resolve(file);
+      const open = windowToOpen(job, { from, to, parameters: param && readParameters(job, param) });
+      return runWithProgress({ job, store, signal, open });
+    },
+    printSummary,
+  );
+}

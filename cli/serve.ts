@@ -1,0 +1,80 @@
+import { setMaxListeners } from 'node:events';
+import { FerryError, kindOf } from '../shared/errors.ts';
+import { serveJob, type Turn } from '../shared/hosts/serve.ts';
+import type { JobFile } from '../shared/job/load.ts';
+import { type JobOptions, openJobs, readSecret, resolve, stopSignal } from './jobs.ts';
+import { note, printable, printJson } from './print.ts';
+import { describeEvent, summarize } from './progress.ts';
+import { amount, instant } from './words.ts';
+
+function log(line: string): void {
+  // The journal adds the time itself.
+  note(process.env.JOURNAL_STREAM ? line : `${instant(Date.now())} ${line}`);
+}
+
+/** A mistake ends the command before any job starts. A secret store that is down is waited for. */
+async function checkSchedules(files: JobFile[], path: string): Promise<void> {
+  const resolved = await Promise.allSettled(files.map(resolve));
+  const mistakes = resolved.flatMap((one) => (one.status === 'rejected' && kindOf(one.reason) === 'usage' ? one.reason.message : []));
+  if (mistakes.length > 0) throw new FerryError('usage', [...new Set(mistakes)].join('\n'));
+  if (resolved.every((one) => one.status === 'fulfilled' && !one.value.schedule)) {
+    throw new FerryError('usage', `No job in ${path} has a schedule.`, {
+      next: 'Add one, such as "schedule: rate(5 minutes)", or run it once with `ferry run`.',
+    });
+  }
+}
+
+/** Says what changed, so that an idle job or a long outage does not fill the log. */
+function turnLogger(job: string): (turn: Turn) => void {
+  let said: string | undefined;
+  return ({ result, failures, millis, nextTickAt }) => {
+    const lines = [...failures, ...(result?.warnings ?? [])].map(({ message, next = '' }) => printable(`${message} ${next}`.trim()));
+    const news = lines.join('\n') !== said;
+    if (news) for (const line of lines) log(`${job}: error: ${line}`);
+    if (said && lines.length === 0) log(`${job}: recovered`);
+    const next = nextTickAt === undefined ? 'no run is scheduled' : `next run at ${instant(nextTickAt)}`;
+    if (result && (news || result.delivered.files > 0)) log(`${job}: ${summarize(result, millis)}; ${next}`);
+    said = lines.join('\n');
+  };
+}
+
+export async function serve(path: string, options: JobOptions & { listen?: string }): Promise<number> {
+  const { files, store } = await openJobs(path, options);
+  await checkSchedules(files, path);
+  const names = files.map(({ name }) => name);
+  const monitor =
+    options.listen === undefined ? undefined : await (await import('../shared/hosts/serve-monitor.ts')).startMonitor(options.listen, names);
+  const signal = stopSignal();
+  setMaxListeners(0, signal);
+  log(`serving ${amount(files.length, 'job')} with the state in ${store.location}`);
+  if (monitor) log(`listening on ${monitor.url} for /health and /metrics`);
+
+  const serving = files.map(async (file) => {
+    const totals = { job: file.name, runs: 0, delivered: { files: 0, records: 0, bytes: 0 } };
+    const logTurn = turnLogger(file.name);
+    await serveJob({
+      resolve: () => resolve(file),
+      store,
+      signal,
+      report: (event) => {
+        monitor?.onEvent(file.name, event);
+        const line = describeEvent(event);
+        if (line) log(`${file.name}: ${line}`);
+      },
+      onTurn: (turn) => {
+        totals.runs++;
+        for (const key of ['files', 'records', 'bytes'] as const) totals.delivered[key] += turn.result?.delivered[key] ?? 0;
+        if (signal.aborted) return;
+        if (turn.failures.length > 0) readSecret.forget();
+        monitor?.onTurn(file.name, turn);
+        logTurn(turn);
+      },
+    });
+    return totals;
+  });
+  const jobs = await Promise.all(serving);
+  monitor?.close();
+  log('stopped');
+  if (options.json) printJson({ exitCode: 0, jobs });
+  return 0;
+}

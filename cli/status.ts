@@ -1,0 +1,99 @@
+import { describeRange } from '../shared/cursor.ts';
+import type { JobFile } from '../shared/job/load.ts';
+import type { Store } from '../shared/ledger/store.ts';
+import { ledgerOf } from '../shared/operations/context.ts';
+import { type FullStatus, statusOf } from '../shared/operations/status.ts';
+import { findFile, type SentFile, type WindowSummary } from '../shared/pipeline/history.ts';
+import { forEachJob, type JobOptions, openJobs } from './jobs.ts';
+import { paint, print, printable, printJson } from './print.ts';
+import { ago, amount, instant, size, span, table } from './words.ts';
+
+const BAR_WIDTH = 10;
+
+function timeline(windows: WindowSummary[]): string[] {
+  const most = Math.max(1, ...windows.map(({ counts }) => counts.written));
+  const rows = windows.map(({ number, time, kind, state, counts, files, from, to }) => [
+    String(number),
+    instant(time),
+    kind === 'next' ? state : `${state} (${kind})`,
+    String(files),
+    counts.written.toLocaleString('en-US'),
+    '#'.repeat(Math.ceil((counts.written / most) * BAR_WIDTH)),
+    describeRange({ from, to }) + (counts.quarantined > 0 ? `, ${counts.quarantined} quarantined` : ''),
+  ]);
+  const [heading = '', ...lines] = table([['window', 'planned', 'state', 'files', 'records', '', 'range'], ...rows], [0, 3, 4]);
+  return rows.length > 0 ? ['', paint('dim', heading), ...lines] : [];
+}
+
+function headline({ problems, paused, undelivered, lastPlanAt, windows, position }: FullStatus, store: Store): string {
+  if (problems.length > 0) return paint('red', paused ? 'stuck, and paused' : 'stuck');
+  if (paused) return paint('yellow', 'paused');
+  if (undelivered.windows > 0) return paint('yellow', 'unfinished');
+  return lastPlanAt || position || windows.length > 0 ? paint('green', 'ok') : `has not run with the state in ${store.location}`;
+}
+
+function show(status: FullStatus, store: Store): void {
+  const { position, deliveredTo, lagSeconds, lastPlanAt, nextRunAt, waitingRecords, heldBy, undelivered } = status;
+  const left = [
+    undelivered.files > 0 && `${amount(undelivered.files, 'file')} to send (${size(undelivered.bytes)})`,
+    undelivered.slices > 0 && `${amount(undelivered.slices, 'slice')} to read`,
+    undelivered.since && `since ${ago(undelivered.since)}`,
+  ];
+  const facts = Object.entries({
+    'planned to': position,
+    'delivered to': deliveredTo && deliveredTo + (lagSeconds === undefined ? '' : ` (lag ${span(lagSeconds * 1000)})`),
+    undelivered: left.filter(Boolean).join(', '),
+    waiting: waitingRecords ? amount(waitingRecords, 'newer record') : status.behind ? 'more windows, to catch up' : '',
+    'held back by': heldBy && `${printable(heldBy.what)}, since ${ago(heldBy.since)}`,
+    'last run': lastPlanAt && ago(lastPlanAt),
+    schedule: status.schedule && status.schedule + (nextRunAt ? `, next at ${instant(nextRunAt)}` : ', ended'),
+  });
+  print(
+    `${paint('bold', status.job)}: ${headline(status, store)}`,
+    ...table(facts.flatMap(([label, value]) => (value ? [[label, value]] : []))),
+    ...timeline(status.windows),
+    ...status.problems.flatMap(({ message, next }) => [
+      '',
+      `  ${paint('red', 'problem:')} ${printable(message)}`,
+      ...(next ? [`  ${paint('bold', 'next:')}    ${printable(next)}`] : []),
+    ]),
+    '',
+  );
+}
+
+function describeSending({ path, state, at, confirmed, window, records, bytes, sha256 }: SentFile): string[] {
+  const verdict = state === 'delivered' || state === 'unconfirmed' ? state : 'not yet delivered';
+  return [
+    `${printable(path)}: ${paint(state === 'delivered' ? 'green' : 'red', verdict)}${confirmed ? ', as confirmed by hand' : ''}`,
+    ...table([
+      ...(at ? [['at', ago(at)]] : []),
+      ['job', window.job],
+      ['window', `${window.number} ${describeRange(window)}${window.kind === 'next' ? '' : `, ${window.kind}`}`],
+      ['records', records.toLocaleString('en-US')],
+      ['bytes', bytes.toLocaleString('en-US')],
+      ['sha256', sha256],
+    ]),
+  ];
+}
+
+async function lookUp(files: JobFile[], store: Store, name: string, { json }: JobOptions): Promise<number> {
+  const found = (await Promise.all(files.map((file) => findFile(ledgerOf(file, store), name)))).flat();
+  const exitCode = found[0]?.state === 'delivered' ? 0 : 1;
+  const sendings = found.map(({ path, state, at, window, records, bytes, sha256 }) => {
+    return { path, state, at: at && new Date(at).toISOString(), records, bytes, sha256, window };
+  });
+  if (json) printJson({ exitCode, file: name, sendings });
+  else if (found.length > 0) print(...found.flatMap(describeSending));
+  else print(`${name}: not in the ledger in ${store.location}. It was never sent, or is older than staging.history.`);
+  return exitCode;
+}
+
+export async function status(path: string, name: string | undefined, options: JobOptions & { windows: number }): Promise<number> {
+  const { files, store } = await openJobs(path, options);
+  if (name !== undefined) return lookUp(files, store, name, options);
+  const work = async (file: JobFile): Promise<FullStatus & { exitCode: number }> => {
+    const found = await statusOf(file, store, options.windows);
+    return { exitCode: found.problems.length > 0 ? 1 : 0, ...found };
+  };
+  return forEachJob(files, options, work, (found) => show(found, store));
+}

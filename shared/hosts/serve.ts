@@ -1,0 +1,90 @@
+import { setTimeout } from 'node:timers/promises';
+import { type Failure, toFailure } from '../errors.ts';
+import { activePeriod, nextTick } from '../job/schedule.ts';
+import type { Job } from '../job/schema.ts';
+import type { Store } from '../ledger/store.ts';
+import { ledgerOf } from '../operations/context.ts';
+import { type NotifiedResult, runAndNotify } from '../operations/run.ts';
+import type { Report } from '../pipeline/events.ts';
+import { nextRetry } from '../pipeline/timing.ts';
+import { processWorker } from './worker.ts';
+
+/** Timers do not follow a clock that is set, or a machine that sleeps, so a long wait is taken in steps. */
+const LONGEST_SLEEP_MS = 10_000;
+/** How soon to look again at unfinished work that named no time, and at a job that could not be resolved. */
+const LOOK_AGAIN_MS = 30_000;
+
+/** One run: its result, or what kept it from having one. */
+export interface Turn {
+  result?: NotifiedResult | undefined;
+  failures: Failure[];
+  millis: number;
+  nextTickAt: number | undefined;
+}
+
+export interface ServedJob {
+  /** Called before each run, so that rotated secrets are picked up. */
+  resolve(): Promise<Job>;
+  store: Store;
+  signal: AbortSignal;
+  report: Report;
+  onTurn(turn: Turn): void;
+}
+
+async function sleepUntil(time: number, signal: AbortSignal): Promise<void> {
+  while (!signal.aborted && Date.now() < time) {
+    await setTimeout(Math.min(LONGEST_SLEEP_MS, time - Date.now()), undefined, { signal }).catch(() => {});
+  }
+}
+
+/** A tick that was missed while Ferry was stopped is made up once. A restart alone exports nothing. */
+async function firstTick(job: Job, store: Store, now: number): Promise<number | undefined> {
+  const { firstDate = 0, lastDate = Infinity } = activePeriod(job);
+  if (!job.schedule || now > lastDate) return undefined;
+  const { lastPlan } = await ledgerOf(job, store).ledger.head();
+  if (lastPlan && !lastPlan.failure) return nextTick(job, Math.min(lastPlan.at, now));
+  return now >= firstDate && (lastPlan || 'rate' in job.schedule) ? now : nextTick(job, now);
+}
+
+/** Runs one job on its schedule, and its retries in between, one run at a time, until `signal` aborts. */
+export async function serveJob({ resolve, store, signal, report, onTurn }: ServedJob): Promise<void> {
+  let job: Job | undefined;
+  let started = false;
+  let tickAt: number | undefined;
+  let failedTurns = 0;
+  while (!signal.aborted) {
+    const now = Date.now();
+    let result: NotifiedResult | undefined;
+    let failure: Failure | undefined;
+    let ticked = false;
+    try {
+      job = await resolve();
+      if (!started) tickAt = await firstTick(job, store, now);
+      ticked = tickAt !== undefined && tickAt <= now;
+      const redrive = started ? 'all' : 'now';
+      started = true;
+      result = await runAndNotify({ job, store, signal, report, open: ticked ? 'next' : 'behind', redrive });
+    } catch (error) {
+      failure = toFailure(error);
+    }
+    const failures = result?.failures ?? (failure ? [failure] : []);
+    const unplanned = result?.windows.length === 0 && result.status.problems.find(({ about }) => about === 'plan');
+    failure ??= (ticked && unplanned) || undefined;
+
+    let wakeAt = result?.retryAt ?? (result?.status.undelivered.windows || result?.warnings.length ? Date.now() + LOOK_AGAIN_MS : Infinity);
+    const following = job && ticked ? nextTick(job, now) : tickAt;
+    if (failure) {
+      // A daily job whose source was down must not wait for tomorrow.
+      const again = job ? nextRetry(job, processWorker(), failedTurns++, failure).notBefore : now + LOOK_AGAIN_MS;
+      if (ticked) tickAt = Math.min(again, following ?? again);
+      else wakeAt = again;
+    } else {
+      if (ticked) failedTurns = 0;
+      tickAt = following;
+    }
+    onTurn({ result, failures, millis: Date.now() - now, nextTickAt: tickAt });
+    // A tick that is still owed, since the job could not be resolved, waits for the retry.
+    const owed = failure && !ticked && tickAt !== undefined && tickAt <= now;
+    await sleepUntil(Math.min(wakeAt, owed ? Infinity : (tickAt ?? Infinity)), signal);
+  }
+}

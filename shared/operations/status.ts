@@ -1,0 +1,38 @@
+import type { Failure } from '../errors.ts';
+import { timingOf } from '../job/outline.ts';
+import { nextTick } from '../job/schedule.ts';
+import type { JobFile } from '../job/tree.ts';
+import type { Store } from '../ledger/store.ts';
+import { commandFor } from '../pipeline/command.ts';
+import { recentWindows, type WindowSummary } from '../pipeline/history.ts';
+import { inspect, type JobStatus, type Problem } from '../pipeline/status.ts';
+import { OVERDUE_MS } from '../pipeline/timing.ts';
+import { ledgerOf } from './context.ts';
+
+export interface FullStatus extends Omit<JobStatus, 'problems'> {
+  problems: (Problem | (Failure & { about: 'schedule' }))[];
+  schedule: string | undefined;
+  nextRunAt: string | undefined;
+  /** Newest first. */
+  windows: WindowSummary[];
+}
+
+/** Needs none of the job's secrets, and reaches neither its source nor its destination. */
+export async function statusOf(file: JobFile, store: Store, windows: number): Promise<FullStatus> {
+  const context = ledgerOf(file, store);
+  const [status, recent] = await Promise.all([inspect(context), recentWindows(context, windows)]);
+  const timing = timingOf(file);
+  const next = timing && nextTick(timing, Date.now());
+  const due = timing && status.lastPlanAt && nextTick(timing, Date.parse(status.lastPlanAt));
+  const problems: FullStatus['problems'] = [...status.problems];
+  // A long window delays the next tick, and is no sign that the job has stopped.
+  if (due && next && due + OVERDUE_MS < Date.now() && !status.paused && status.undelivered.windows === 0) {
+    problems.push({
+      about: 'schedule',
+      message: `The run that was due at ${new Date(due).toISOString()} has not happened.`,
+      next: `See that the deployment is up, or start: ${commandFor(context, 'serve')}`,
+    });
+  }
+  const nextRunAt = next === undefined ? undefined : new Date(next).toISOString();
+  return { ...status, problems, schedule: timing?.schedule?.text, nextRunAt, windows: recent };
+}

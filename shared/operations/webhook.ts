@@ -1,0 +1,57 @@
+import { type Failure, FerryError, messageOf } from '../errors.ts';
+import type { Job } from '../job/schema.ts';
+import type { LedgerContext } from '../pipeline/context.ts';
+import type { JobStatus } from '../pipeline/status.ts';
+
+const TIMEOUT_MS = 10_000;
+const MAX_PROBLEMS = 10;
+
+type Standing = Pick<JobStatus, 'deliveredTo' | 'undelivered'> & { problems: Failure[] };
+
+async function post(url: string, body: unknown): Promise<void> {
+  let cause: string;
+  try {
+    const response = await fetch(url, {
+      method: 'POST',
+      headers: { 'content-type': 'application/json' },
+      body: JSON.stringify(body),
+      // A redirect would turn the POST into a GET, and the message would be lost with a 200.
+      redirect: 'manual',
+      signal: AbortSignal.timeout(TIMEOUT_MS),
+    });
+    await response.body?.cancel();
+    if (response.ok) return;
+    cause = `it answered ${response.status}`;
+  } catch (error) {
+    cause = messageOf((error as Error).cause ?? error);
+  }
+  throw new FerryError('unavailable', `The webhook was not told: ${cause}.`, { next: 'The next run tries again.' });
+}
+
+/**
+ * Tells the job's webhook when it starts to fail and when it recovers. Throws if the webhook cannot be told.
+ * The ledger notes a message only after it is taken, so a crash may repeat one but never loses it.
+ */
+export async function notify(
+  { job, ledger, worker }: LedgerContext & { job: Pick<Job, 'webhook'> },
+  { problems, deliveredTo, undelivered }: Standing,
+): Promise<void> {
+  if (!job.webhook) return;
+  const [first] = problems;
+  const failing = first !== undefined;
+  if (((await ledger.head()).failing ?? false) === failing) return;
+  const text = first ? `${job.name} is failing: ${first.message} ${first.next ?? ''}` : `${job.name} has recovered.`;
+  await post(job.webhook, {
+    event: failing ? 'failed' : 'recovered',
+    job: job.name,
+    time: new Date(worker.now()).toISOString(),
+    // Chat services show `text`, and read "<" as the start of a link or a mention.
+    text: `Ferry: ${text.trim()}`.replaceAll('&', '&amp;').replaceAll('<', '&lt;').replaceAll('>', '&gt;'),
+    problems: problems.slice(0, MAX_PROBLEMS).map(({ message, next }) => ({ message, next })),
+    deliveredTo,
+    undelivered,
+  });
+  await ledger.editHead((head) => {
+    head.failing = failing;
+  });
+}
