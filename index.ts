@@ -32,7 +32,8 @@ export interface RunOptions {
 /** Reads a job file and resolves its references. Throws a `FerryError` that lists every mistake. */
 export async function loadJob(path: string): Promise<Job> {
   const [file, ...others] = await loadJobFiles(path);
-  if (!file || others.length > 0) throw new FerryError('usage', `${path} holds several jobs.`, { next: 'Name one file.' });
+  if (!file || others.length > 0)
+    throw new FerryError('usage', `${path} holds several jobs.`, { next: 'Name one file.' });
   return resolveJob(file, createSecretReader());
 }
 
@@ -44,6 +45,9 @@ export async function runJob(job: Job, options: RunOptions = {}): Promise<Notifi
 }
 
 /** What is planned, delivered and stuck, from the ledger alone. */
-export async function jobStatus(job: Job, { state = DEFAULT_STATE }: Pick<RunOptions, 'state'> = {}): Promise<JobStatus> {
+export async function jobStatus(
+  job: Job,
+  { state = DEFAULT_STATE }: Pick<RunOptions, 'state'> = {},
+): Promise<JobStatus> {
   return inspect(ledgerOf(job, await openStore(state)));
 }

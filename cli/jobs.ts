@@ -82,7 +82,8 @@ export function stopSignal(): AbortSignal {
 /** Throws unless a person, or `--yes`, agrees. */
 export async function agree(consequence: string, yes: boolean | undefined): Promise<void> {
   if (yes) return;
-  if (!process.stdin.isTTY) throw new FerryError('usage', consequence, { next: 'Nothing is changed. To go ahead, add --yes.' });
+  if (!process.stdin.isTTY)
+    throw new FerryError('usage', consequence, { next: 'Nothing is changed. To go ahead, add --yes.' });
   const terminal = createInterface({ input: process.stdin, output: process.stderr });
   const closed = new Promise<string>((done) => terminal.once('close', () => done('')));
   const answer = await Promise.race([terminal.question(`${consequence} Go ahead? [y/N] `).catch(() => ''), closed]);

@@ -1,8 +1,8 @@
 #!/usr/bin/env node
 import { Command, CommanderError, InvalidArgumentError, Option } from 'commander';
 import manifest from '../package.json' with { type: 'json' };
-import { exitCodeOf, printFailure, printJson } from './print.ts';
 import { toFailure } from '../shared/errors.ts';
+import { exitCodeOf, printFailure, printJson } from './print.ts';
 
 // Each command loads only when it is called, which keeps `--help` quick. It returns the exit code.
 
@@ -11,7 +11,10 @@ const program = new Command('ferry')
   .version(manifest.version)
   .exitOverride()
   .showHelpAfterError('Add --help for the options and an example.')
-  .addHelpText('after', '\nExample:\n  ferry init && ferry check jobs && ferry run jobs\n\nExit codes: 0 all is delivered, 1 something failed or is undelivered, 2 the call or the job file is wrong.');
+  .addHelpText(
+    'after',
+    '\nExample:\n  ferry init && ferry check jobs && ferry run jobs\n\nExit codes: 0 all is delivered, 1 something failed or is undelivered, 2 the call or the job file is wrong.',
+  );
 
 const collect = (value: string, earlier: string[] = []): string[] => [...earlier, value];
 
@@ -25,7 +28,10 @@ function command(name: string, description: string, examples: string[]): Command
     .command(name)
     .description(description)
     .option('--json', 'print one JSON document')
-    .addHelpText('after', `\nExample:\n${examples.map((example) => `  ferry ${name} ${example}`.trimEnd()).join('\n')}`);
+    .addHelpText(
+      'after',
+      `\nExample:\n${examples.map((example) => `  ferry ${name} ${example}`.trimEnd()).join('\n')}`,
+    );
 }
 
 function jobCommand(name: string, description: string, examples: string[]): Command {
@@ -48,10 +54,18 @@ function lazily(load: () => Promise<(...args: any[]) => Promise<number>>): (...a
   };
 }
 
+command('demo', 'watch the real pipeline run between two embedded servers', ['']).action(
+  lazily(async () => (await import('./demo.ts')).demo),
+);
+
 command('init', 'write a new project with a commented job file', ['', 'feeds --source elasticsearch --aws'])
   .argument('[folder]', 'where to write it', '.')
-  .addOption(new Option('--source <type>', 'where records come from').choices(['postgres', 'elasticsearch']).default('postgres'))
-  .addOption(new Option('--destination <type>', 'where files go').choices(['sftp', 'ftps', 'ftp', 'directory']).default('sftp'))
+  .addOption(
+    new Option('--source <type>', 'where records come from').choices(['postgres', 'elasticsearch']).default('postgres'),
+  )
+  .addOption(
+    new Option('--destination <type>', 'where files go').choices(['sftp', 'ftps', 'ftp', 'directory']).default('sftp'),
+  )
   .option('--aws', 'add a serverless.yml, and read secrets from Secrets Manager')
   .action(lazily(async () => (await import('./init.ts')).init));
 
@@ -59,7 +73,11 @@ jobCommand('check', 'try all that a run needs, and say how to mend what fails', 
   lazily(async () => (await import('./check.ts')).check),
 );
 
-withRange(jobCommand('preview', 'show the next window and its first records, and change nothing', ['jobs/trades.yml --records 3']))
+withRange(
+  jobCommand('preview', 'show the next window and its first records, and change nothing', [
+    'jobs/trades.yml --records 3',
+  ]),
+)
   .option('--records <count>', 'how many records to show', wholeNumber, 5)
   .action(lazily(async () => (await import('./preview.ts')).preview));
 
@@ -88,10 +106,9 @@ jobCommand('retry', 'send failed files now, send delivered ones again, or settle
   'jobs/trades.yml',
   'jobs/trades.yml --resend trades_20260101120000_000001.jsonl',
 ])
-  .option('--resend <file>', 'send a delivered or unconfirmed file again', collect)
-  .option('--resend-window <number>', 'send all the files of a delivered window again', wholeNumber)
+  .option('--resend <file|window>', 'send a delivered or unconfirmed file again, or a window by its number', collect)
   .option('--confirm <file>', 'record that an unconfirmed file did arrive; "all" for every one', collect)
-  .option('--abandon <number>', 'give up the unread part of a window that cannot be read', wholeNumber)
+  .option('--abandon <window>', 'give up the unread part of a window that cannot be read', wholeNumber)
   .option('--no-send', 'only change the ledger, and leave the sending to the next run or tick')
   .option('-y, --yes', 'do not ask before giving up records')
   .action(lazily(async () => (await import('./retry.ts')).retry));
@@ -115,7 +132,8 @@ for (const stream of [process.stdout, process.stderr]) stream.on('error', () => 
 try {
   await program.parseAsync();
 } catch (error) {
-  const failure = error instanceof CommanderError ? { message: error.message, kind: 'usage' as const } : toFailure(error);
+  const failure =
+    error instanceof CommanderError ? { message: error.message, kind: 'usage' as const } : toFailure(error);
   const exitCode = error instanceof CommanderError && error.exitCode === 0 ? 0 : exitCodeOf([failure]);
   if (!(error instanceof CommanderError)) printFailure(failure);
   if (exitCode !== 0 && process.argv.includes('--json')) printJson({ exitCode, error: failure });

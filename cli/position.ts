@@ -28,7 +28,8 @@ interface Standing {
 }
 
 function rewound({ position, cursorKind }: Head, by: string): string {
-  if (position === undefined || !cursorKind) throw new FerryError('usage', 'The job has no position yet to rewind from.');
+  if (position === undefined || !cursorKind)
+    throw new FerryError('usage', 'The job has no position yet to rewind from.');
   if (cursorKind === 'number') {
     if (/^\d+(\.\d+)?$/.test(by)) return new Big(position).minus(by).toFixed();
     throw new FerryError('usage', `This job's cursor is a number, so --rewind takes one, such as 1000, not "${by}".`);

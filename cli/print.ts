@@ -11,7 +11,11 @@ export function paint(colour: Colour, text: string, stream: NodeJS.WriteStream =
 
 /** Text from a record or a server must not be able to steer the terminal. */
 export function printable(text: string): string {
-  return text.replace(/[^\P{Cc}\n\t]/gu, (control) => JSON.stringify(control).slice(1, -1).replace(/\p{Cc}/u, '?'));
+  return text.replace(/[^\P{Cc}\n\t]/gu, (control) =>
+    JSON.stringify(control)
+      .slice(1, -1)
+      .replace(/\p{Cc}/u, '?'),
+  );
 }
 
 export function print(...lines: string[]): void {

@@ -13,7 +13,6 @@ import { amount } from './words.ts';
 
 interface Options extends JobOptions {
   resend?: string[];
-  resendWindow?: number;
   confirm?: string[];
   abandon?: number;
   send: boolean;
@@ -45,21 +44,22 @@ async function abandon(context: LedgerContext, number: number, yes: boolean | un
   return (await abandonWindow(context, number)).map((slice) => `gave up ${describeRange(slice)} of window ${number}`);
 }
 
-async function sendAgain(context: Context, { resend: names = [], resendWindow }: Options): Promise<string[]> {
+async function sendAgain(context: Context, names: string[]): Promise<string[]> {
   const changes: string[] = [];
-  for (const file of names) {
-    if ((await settleUnconfirmed(context, [file], 'resend')).length === 0) await resend(context, { file });
-    changes.push(`queued ${file} again`);
-  }
-  if (resendWindow !== undefined) {
-    const opened = await resend(context, { window: resendWindow });
-    changes.push(opened ? `queued window ${resendWindow} again` : `window ${resendWindow} has no files`);
+  for (const name of names) {
+    if (/^\d{1,9}$/.test(name)) {
+      const opened = await resend(context, { window: Number(name) });
+      changes.push(opened ? `queued window ${name} again` : `window ${name} has no files`);
+    } else {
+      if ((await settleUnconfirmed(context, [name], 'resend')).length === 0) await resend(context, { file: name });
+      changes.push(`queued ${name} again`);
+    }
   }
   return changes;
 }
 
 export async function retry(path: string, options: Options): Promise<number> {
-  const resending = (options.resend ?? options.resendWindow) !== undefined;
+  const resending = options.resend !== undefined;
   const targeted = resending || (options.confirm ?? options.abandon) !== undefined;
   const { files, store } = await openJobs(path, options, targeted && 'Naming a file or a window');
   let signal: AbortSignal | undefined;
@@ -71,7 +71,8 @@ export async function retry(path: string, options: Options): Promise<number> {
     const changes: string[] = [];
     if (options.abandon !== undefined) changes.push(...(await abandon(ledger, options.abandon, options.yes)));
     for (const name of options.confirm ?? []) changes.push(...(await confirm(ledger, name)));
-    const prepare = async (context: Context): Promise<unknown> => changes.push(...(await sendAgain(context, options)));
+    const prepare = async (context: Context): Promise<unknown> =>
+      changes.push(...(await sendAgain(context, options.resend ?? [])));
     const released = targeted ? [] : await releaseFiles(ledger);
     if (released.length > 0) changes.push(`released ${amount(released.length, 'file')}`);
     if (!job || !options.send) {

@@ -15,7 +15,9 @@ function log(line: string): void {
 /** A mistake ends the command before any job starts. A secret store that is down is waited for. */
 async function checkSchedules(files: JobFile[], path: string): Promise<void> {
   const resolved = await Promise.allSettled(files.map(resolve));
-  const mistakes = resolved.flatMap((one) => (one.status === 'rejected' && kindOf(one.reason) === 'usage' ? one.reason.message : []));
+  const mistakes = resolved.flatMap((one) =>
+    one.status === 'rejected' && kindOf(one.reason) === 'usage' ? one.reason.message : [],
+  );
   if (mistakes.length > 0) throw new FerryError('usage', [...new Set(mistakes)].join('\n'));
   if (resolved.every((one) => one.status === 'fulfilled' && !one.value.schedule)) {
     throw new FerryError('usage', `No job in ${path} has a schedule.`, {
@@ -28,7 +30,9 @@ async function checkSchedules(files: JobFile[], path: string): Promise<void> {
 function turnLogger(job: string): (turn: Turn) => void {
   let said: string | undefined;
   return ({ result, failures, millis, nextTickAt }) => {
-    const lines = [...failures, ...(result?.warnings ?? [])].map(({ message, next = '' }) => printable(`${message} ${next}`.trim()));
+    const lines = [...failures, ...(result?.warnings ?? [])].map(({ message, next = '' }) =>
+      printable(`${message} ${next}`.trim()),
+    );
     const news = lines.join('\n') !== said;
     if (news) for (const line of lines) log(`${job}: error: ${line}`);
     if (said && lines.length === 0) log(`${job}: recovered`);
@@ -43,7 +47,9 @@ export async function serve(path: string, options: JobOptions & { listen?: strin
   await checkSchedules(files, path);
   const names = files.map(({ name }) => name);
   const monitor =
-    options.listen === undefined ? undefined : await (await import('../shared/hosts/serve-monitor.ts')).startMonitor(options.listen, names);
+    options.listen === undefined
+      ? undefined
+      : await (await import('../shared/hosts/serve-monitor.ts')).startMonitor(options.listen, names);
   const signal = stopSignal();
   setMaxListeners(0, signal);
   log(`serving ${amount(files.length, 'job')} with the state in ${store.location}`);
@@ -63,7 +69,8 @@ export async function serve(path: string, options: JobOptions & { listen?: strin
       },
       onTurn: (turn) => {
         totals.runs++;
-        for (const key of ['files', 'records', 'bytes'] as const) totals.delivered[key] += turn.result?.delivered[key] ?? 0;
+        for (const key of ['files', 'records', 'bytes'] as const)
+          totals.delivered[key] += turn.result?.delivered[key] ?? 0;
         if (signal.aborted) return;
         if (turn.failures.length > 0) readSecret.forget();
         monitor?.onTurn(file.name, turn);

@@ -21,7 +21,10 @@ function timeline(windows: WindowSummary[]): string[] {
     '#'.repeat(Math.ceil((counts.written / most) * BAR_WIDTH)),
     describeRange({ from, to }) + (counts.quarantined > 0 ? `, ${counts.quarantined} quarantined` : ''),
   ]);
-  const [heading = '', ...lines] = table([['window', 'planned', 'state', 'files', 'records', '', 'range'], ...rows], [0, 3, 4]);
+  const [heading = '', ...lines] = table(
+    [['window', 'planned', 'state', 'files', 'records', '', 'range'], ...rows],
+    [0, 3, 4],
+  );
   return rows.length > 0 ? ['', paint('dim', heading), ...lines] : [];
 }
 
@@ -29,7 +32,9 @@ function headline({ problems, paused, undelivered, lastPlanAt, windows, position
   if (problems.length > 0) return paint('red', paused ? 'stuck, and paused' : 'stuck');
   if (paused) return paint('yellow', 'paused');
   if (undelivered.windows > 0) return paint('yellow', 'unfinished');
-  return lastPlanAt || position || windows.length > 0 ? paint('green', 'ok') : `has not run with the state in ${store.location}`;
+  return lastPlanAt || position || windows.length > 0
+    ? paint('green', 'ok')
+    : `has not run with the state in ${store.location}`;
 }
 
 function show(status: FullStatus, store: Store): void {
@@ -88,7 +93,11 @@ async function lookUp(files: JobFile[], store: Store, name: string, { json }: Jo
   return exitCode;
 }
 
-export async function status(path: string, name: string | undefined, options: JobOptions & { windows: number }): Promise<number> {
+export async function status(
+  path: string,
+  name: string | undefined,
+  options: JobOptions & { windows: number },
+): Promise<number> {
   const { files, store } = await openJobs(path, options);
   if (name !== undefined) return lookUp(files, store, name, options);
   const work = async (file: JobFile): Promise<FullStatus & { exitCode: number }> => {

@@ -15,7 +15,10 @@ export function span(millis: number): string {
   const parts = { d: seconds / 86_400, h: (seconds / 3600) % 24, m: (seconds / 60) % 60, s: seconds % 60 };
   const units = Object.entries(parts).map(([unit, value]) => `${Math.floor(value)}${unit}`);
   const first = units.findIndex((part) => !part.startsWith('0'));
-  return units.slice(first, first + 2).filter((part) => !part.startsWith('0')).join(' ');
+  return units
+    .slice(first, first + 2)
+    .filter((part) => !part.startsWith('0'))
+    .join(' ');
 }
 
 export function instant(time: number | string): string {

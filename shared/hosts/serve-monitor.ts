@@ -28,7 +28,12 @@ export async function startMonitor(listen: string, jobs: string[]): Promise<Moni
   const deliveredAt = new Map<string, number>();
 
   // Prometheus gives every series a label `job` of its own.
-  const named = (name: string, help: string) => ({ name: `ferry_${name}`, help, labelNames: ['ferry_job'], registers: [registry] });
+  const named = (name: string, help: string) => ({
+    name: `ferry_${name}`,
+    help,
+    labelNames: ['ferry_job'],
+    registers: [registry],
+  });
   const counter = (name: string, help: string): Counter => {
     const created = new Counter(named(name, help));
     for (const job of jobs) created.labels(job).inc(0);
@@ -51,12 +56,26 @@ export async function startMonitor(listen: string, jobs: string[]): Promise<Moni
   const quarantined = counter('quarantined_records_total', 'Bad records set aside.');
   const runs = counter('runs_total', 'Runs, with the retries between ticks.');
   const failedRuns = counter('failed_runs_total', 'Runs that left a failure or an undelivered file.');
-  gauge('failing', '1 if the last run left a failure or an undelivered file.', ({ failures }) => Math.sign(failures.length));
+  gauge('failing', '1 if the last run left a failure or an undelivered file.', ({ failures }) =>
+    Math.sign(failures.length),
+  );
   gauge('paused', '1 if the job is paused.', ({ result }) => result && Number(result.status.paused));
-  gauge('undelivered_files', 'Files in staging that wait for the partner.', ({ result }) => result?.status.undelivered.files);
-  gauge('undelivered_bytes', 'Bytes in staging that wait for the partner.', ({ result }) => result?.status.undelivered.bytes);
+  gauge(
+    'undelivered_files',
+    'Files in staging that wait for the partner.',
+    ({ result }) => result?.status.undelivered.files,
+  );
+  gauge(
+    'undelivered_bytes',
+    'Bytes in staging that wait for the partner.',
+    ({ result }) => result?.status.undelivered.bytes,
+  );
   gauge('parked_files', 'Files that wait for `ferry retry`.', ({ result }) => result?.status.parkedFiles);
-  gauge('unconfirmed_files', 'Files that wait to be confirmed or resent.', ({ result }) => result?.status.unconfirmedFiles);
+  gauge(
+    'unconfirmed_files',
+    'Files that wait to be confirmed or resent.',
+    ({ result }) => result?.status.unconfirmedFiles,
+  );
   gauge('lag_seconds', 'How far the delivered records are behind now, on a timestamp cursor.', (_, job) => {
     const at = deliveredAt.get(job);
     return at && (Date.now() - at) / 1000;
@@ -73,7 +92,10 @@ export async function startMonitor(listen: string, jobs: string[]): Promise<Moni
     } else response.writeHead(404).end('Try /health or /metrics.\n');
   });
   await once(server.listen(address), 'listening').catch((cause) => {
-    throw new FerryError('usage', `Cannot listen on ${listen}: ${messageOf(cause)}`, { next: 'Choose another port.', cause });
+    throw new FerryError('usage', `Cannot listen on ${listen}: ${messageOf(cause)}`, {
+      next: 'Choose another port.',
+      cause,
+    });
   });
   const bound = server.address() as AddressInfo;
 

@@ -71,7 +71,9 @@ export async function serveJob({ resolve, store, signal, report, onTurn }: Serve
     const unplanned = result?.windows.length === 0 && result.status.problems.find(({ about }) => about === 'plan');
     failure ??= (ticked && unplanned) || undefined;
 
-    let wakeAt = result?.retryAt ?? (result?.status.undelivered.windows || result?.warnings.length ? Date.now() + LOOK_AGAIN_MS : Infinity);
+    let wakeAt =
+      result?.retryAt ??
+      (result?.status.undelivered.windows || result?.warnings.length ? Date.now() + LOOK_AGAIN_MS : Infinity);
     const following = job && ticked ? nextTick(job, now) : tickAt;
     if (failure) {
       // A daily job whose source was down must not wait for tomorrow.

@@ -24,7 +24,12 @@ export function readScalar(text: string, quoted: boolean, form: Form): unknown {
   const choice = choicesOf(form).find((one) => String(one).toLowerCase() === word);
   if (choice !== undefined) return choice;
   const types = branchesOf(form).map(({ type }) => type);
-  if (quoted && types.includes('string')) return text;
+  if (branchesOf(form).some((branch) => branch.type === 'string' && choicesOf(branch).length === 0)) {
+    // Where text will do, a number or flag is read as one only if that keeps its spelling.
+    const value = quoted ? text : readJson(text);
+    const type = Number.isInteger(value) && types.includes('integer') ? 'integer' : typeof value;
+    return types.includes(type) && String(value) === text ? value : text;
+  }
   if (types.includes('boolean') && Object.hasOwn(FLAGS, word)) return FLAGS[word];
   if (types.includes('integer') && WHOLE_NUMBER.test(word)) return Number(word.replace(/[,_ ]/g, ''));
   if (types.includes('number') && JSON_NUMBER.test(word)) return Number(word);

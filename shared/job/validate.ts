@@ -1,7 +1,9 @@
 import type { z } from 'zod';
 import { parseCursor } from '../cursor.ts';
 import { toFailure } from '../errors.ts';
+import { checkContent } from '../formats/settings.ts';
 import { checkNames } from '../pipeline/names.ts';
+import { checkRecords } from '../records/settings.ts';
 import { checkDates } from './schedule.ts';
 import { type Job, jobSchema } from './schema.ts';
 import { type Lookup, nearest, type Shaped, shape } from './shape.ts';
@@ -63,7 +65,7 @@ function checkStart(start: unknown): Issue[] {
 /** Rules that span keys. Each runs if its own section is sound, so that all mistakes show at once. */
 function crossCheck(data: Shaped['data']): Issue[] {
   const files = jobSchema.shape.files.safeParse(data.files).data;
-  const inFiles: Issue[] = files ? [...checkNames(files)] : [];
+  const inFiles: Issue[] = files ? [...checkNames(files), ...checkContent(files)] : [];
   return [
     ...inFiles.map(({ path, message }) => ({ path: ['files', ...path], message })),
     ...checkStart((data.cursor as { start?: unknown } | undefined)?.start),
@@ -92,7 +94,11 @@ export function validate(
 ): Shaped & { job?: Job | undefined } {
   const shaped = shape(file, lookup === 'literal' ? undefined : lookup);
   const result = jobSchema.safeParse(shaped.data, { error: wording });
-  const issues = [...(result.error?.issues.flatMap(flatten) ?? []), ...crossCheck(shaped.data)];
+  const issues = [
+    ...(result.error?.issues.flatMap(flatten) ?? []),
+    ...crossCheck(shaped.data),
+    ...(result.data ? checkRecords(result.data) : []),
+  ];
   const unjudged = new Set(shaped.unjudged.map((path) => path.join('\0')));
   const judged = issues.filter(({ path }) => !unjudged.has(path.join('\0')));
   const mistakes = [...shaped.mistakes, ...judged.map((issue) => locate(file.tree, issue, shaped))];

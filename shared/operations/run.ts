@@ -2,8 +2,8 @@ import { randomUUID } from 'node:crypto';
 import { type Failure, FerryError, toFailure } from '../errors.ts';
 import { type RunOptions, type RunResult, runJob } from '../hosts/local.ts';
 import type { Job } from '../job/schema.ts';
-import { ledgerOf } from './context.ts';
 import type { ManualWindow } from '../pipeline/tasks.ts';
+import { ledgerOf } from './context.ts';
 import { notify } from './webhook.ts';
 
 export interface NotifiedResult extends RunResult {
@@ -15,9 +15,13 @@ export function windowToOpen(job: Job, asked: Omit<ManualWindow, 'id'>): ManualW
   if (asked.from !== undefined || asked.to !== undefined) return { id: randomUUID(), ...asked };
   if (!asked.parameters) return 'next';
   if (!job.cursor) return { id: randomUUID(), ...asked };
-  throw new FerryError('usage', 'Parameters can be overridden only in a manual window, which leaves the position alone.', {
-    next: 'Give the window with --from, --to or both.',
-  });
+  throw new FerryError(
+    'usage',
+    'Parameters can be overridden only in a manual window, which leaves the position alone.',
+    {
+      next: 'Give the window with --from, --to or both.',
+    },
+  );
 }
 
 /** A run on this machine, and then the webhook if the job began or ceased to fail. */

@@ -1,0 +1,45 @@
+import { kindOf } from '../shared/errors.ts';
+import type { JobFile } from '../shared/job/load.ts';
+import type { Store } from '../shared/ledger/store.ts';
+import { type AreaFinding, checkJob, failed } from '../shared/operations/check.ts';
+import { withContext } from '../shared/operations/context.ts';
+import { forEachJob, type JobOptions, openJobs, resolve } from './jobs.ts';
+import { paint, print, printable } from './print.ts';
+import { amount } from './words.ts';
+
+interface Checked {
+  exitCode: number;
+  findings: AreaFinding[];
+}
+
+const COLOURS = { ok: 'green', warning: 'yellow', failed: 'red' } as const;
+const INDENT = ' '.repeat(24);
+
+async function checkFile(file: JobFile, store: Store): Promise<Checked> {
+  try {
+    const tried = await withContext(await resolve(file), store, checkJob);
+    return {
+      exitCode: tried.some(({ level }) => level === 'failed') ? 1 : 0,
+      findings: [{ area: 'job', level: 'ok', message: 'The job file is valid, and its references resolve.' }, ...tried],
+    };
+  } catch (error) {
+    return { exitCode: kindOf(error) === 'usage' ? 2 : 1, findings: [{ area: 'job', ...failed(error) }] };
+  }
+}
+
+function show({ findings }: Checked, { name }: JobFile): void {
+  const failures = findings.filter(({ level }) => level === 'failed').length;
+  print(
+    paint('bold', name),
+    ...findings.flatMap(({ level, area, message, next }) => [
+      `  ${paint(COLOURS[level], level.padEnd(7))}  ${area.padEnd(11)}  ${printable(message).replaceAll('\n', `\n${INDENT}`)}`,
+      ...(next ? [`${INDENT}${paint('bold', 'next:')} ${printable(next)}`] : []),
+    ]),
+    failures > 0 ? `${name}: ${amount(failures, 'check')} failed` : `${name}: ready to run`,
+  );
+}
+
+export async function check(path: string, options: JobOptions): Promise<number> {
+  const { files, store } = await openJobs(path, options);
+  return forEachJob(files, options, (file) => checkFile(file, store), show);
+}

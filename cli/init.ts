@@ -1,0 +1,67 @@
+import { existsSync } from 'node:fs';
+import { appendFile, mkdir, readFile, writeFile } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
+import { FerryError } from '../shared/errors.ts';
+import { editorSchema } from '../shared/job/editor-schema.ts';
+import { readDotEnv } from '../shared/job/resolve.ts';
+import { print, printJson } from './print.ts';
+import { type Choices, jobText, SCHEMA_FILE, SERVERLESS_TEXT, secretId, secretsOf } from './templates.ts';
+
+const JOB_FILE = 'jobs/orders.yml';
+
+/** Adds to a file that the project may already have. */
+async function addLines(path: string, lines: (present: string[]) => string[], mode: number): Promise<void> {
+  const text = existsSync(path) ? await readFile(path, 'utf8') : '';
+  const added = lines(text.split(/\r?\n/)).map((line) => `${line}\n`);
+  if (added.length > 0) await appendFile(path, (/[^\n]$/.test(text) ? '\n' : '') + added.join(''), { mode });
+}
+
+function nextSteps(folder: string, choices: Choices): string[] {
+  const secrets = Object.keys(secretsOf(choices));
+  return [
+    ...(folder === '.' ? [] : [`cd ${folder}`]),
+    choices.aws
+      ? `Edit ${JOB_FILE}, and create ${secrets.map(secretId).join(' and ')} in Secrets Manager.`
+      : `Edit ${JOB_FILE} and .env.`,
+    'npx ferry check jobs',
+    'npx ferry preview jobs',
+    ...(choices.aws
+      ? ['npm install --save-dev serverless@npm:osls@4', 'npx serverless deploy']
+      : ['npx ferry run jobs']),
+  ];
+}
+
+export async function init(folder: string, options: Choices & { json?: boolean }): Promise<number> {
+  if (options.aws && options.destination === 'directory') {
+    throw new FerryError('usage', 'A function on AWS has no directory that lasts.', {
+      next: 'Choose another --destination.',
+    });
+  }
+  const own = { [JOB_FILE]: jobText(options), ...(options.aws && { 'serverless.yml': SERVERLESS_TEXT }) };
+  const taken = Object.keys(own).find((name) => existsSync(join(folder, name)));
+  if (taken) {
+    throw new FerryError('usage', `${join(folder, taken)} exists, and is left as it is.`, {
+      next: 'Name another folder: ferry init FOLDER',
+    });
+  }
+  const files = { ...own, [SCHEMA_FILE]: `${JSON.stringify(editorSchema(), undefined, 2)}\n` };
+  for (const [name, text] of Object.entries(files)) {
+    await mkdir(dirname(join(folder, name)), { recursive: true });
+    await writeFile(join(folder, name), text);
+  }
+  const ignored = ['node_modules', '.env', '.ferry', '*.key', ...(options.aws ? ['.serverless', '.build'] : [])];
+  await addLines(join(folder, '.gitignore'), (present) => ignored.filter((line) => !present.includes(line)), 0o666);
+  if (!options.aws) {
+    const saved = await readDotEnv(folder);
+    const unset = Object.entries(secretsOf(options)).filter(([name]) => !(name in saved));
+    await addLines(join(folder, '.env'), () => unset.map(([name, value]) => `${name}='${value}'`), 0o600);
+  }
+
+  const written = [...Object.keys(files), '.gitignore', ...(options.aws ? [] : ['.env'])].map((name) =>
+    join(folder, name),
+  );
+  const next = nextSteps(folder, options);
+  if (options.json) printJson({ exitCode: 0, written, next });
+  else print(`Wrote ${written.join(', ')}.`, '', 'Next:', ...next.map((step) => `  ${step}`));
+  return 0;
+}

@@ -1,0 +1,57 @@
+import { describeRange, type Range } from '../shared/cursor.ts';
+import type { JobFile } from '../shared/job/load.ts';
+import type { Job } from '../shared/job/schema.ts';
+import { withContext } from '../shared/operations/context.ts';
+import { isBinary, type Preview, preview as previewJob } from '../shared/operations/preview.ts';
+import { forEachJob, type JobOptions, openJobs, resolve } from './jobs.ts';
+import { paint, print, printable } from './print.ts';
+import { amount, table } from './words.ts';
+
+type Shown = Preview & { exitCode: 0; remarks: string[] };
+
+function remarksOn(job: Job, { sample }: Preview): string[] {
+  const { format, compression, pgp, encoding } = job.files;
+  const remarks = [
+    !sample.fromWindow && 'from outside the window',
+    isBinary(job) && `as JSON Lines in place of ${format}`,
+    (compression ?? pgp) && `before ${[compression, pgp && 'OpenPGP'].filter(Boolean).join(' and ')}`,
+    !/^utf-?8$/i.test(encoding) && `decoded from ${encoding}`,
+    sample.counts.dropped > 0 && `${sample.counts.dropped} dropped`,
+  ];
+  return remarks.filter((remark) => typeof remark === 'string');
+}
+
+function show({ window, records, later, heldBy, files, sample, remarks }: Shown, { name }: JobFile): void {
+  const more = files.count - files.names.length;
+  const names =
+    files.count > 0
+      ? [...files.names.map(printable), ...(more > 0 ? [`and ${more.toLocaleString('en-US')} more`] : [])]
+      : ['none'];
+  print(
+    `${paint('bold', name)}: window ${window.number} ${describeRange(window)}`,
+    ...table([
+      ['records', records.toLocaleString('en-US')],
+      ...(later > 0 ? [['later', `${amount(later, 'newer record')}, for a later window`]] : []),
+      ...(heldBy ? [['held back by', `${printable(heldBy.what)}, since ${heldBy.since}`]] : []),
+      ...names.map((file, index) => [index === 0 ? 'files' : '', file]),
+    ]),
+  );
+  const block = (title: string, text: string): void => {
+    const lines = process.stdout.isTTY ? printable(text.replaceAll('\r\n', '\n')) : text;
+    print('', paint('dim', `${title}:`), lines.replace(/\n$/, ''));
+  };
+  if (sample.counts.read > 0)
+    block([`A file of ${amount(sample.counts.read, 'record')}`, ...remarks].join(', '), sample.text);
+  if (sample.quarantine) block('Quarantined', sample.quarantine);
+}
+
+export async function preview(path: string, options: JobOptions & Range & { records: number }): Promise<number> {
+  const { from, to, records } = options;
+  const { files, store } = await openJobs(path, options);
+  const work = async (file: JobFile): Promise<Shown> => {
+    const job = await resolve(file);
+    const found = await withContext(job, store, (context) => previewJob(context, { from, to }, records));
+    return { exitCode: 0, ...found, remarks: remarksOn(job, found) };
+  };
+  return forEachJob(files, options, work, show);
+}

@@ -1,0 +1,83 @@
+export interface Choices {
+  source: 'postgres' | 'elasticsearch';
+  destination: 'sftp' | 'ftps' | 'ftp' | 'directory';
+  aws?: boolean | undefined;
+}
+
+export const SCHEMA_FILE = 'job.schema.json';
+
+/** The secrets that the job refers to, each with a value to start from. */
+export function secretsOf({ source, destination }: Choices): Record<string, string> {
+  return {
+    SOURCE_URL: source === 'postgres' ? 'postgres://reader:CHANGE_ME@localhost:5432/shop' : 'http://localhost:9200',
+    ...(destination !== 'directory' && { PARTNER_PASSWORD: 'CHANGE_ME' }),
+  };
+}
+
+export const secretId = (variable: string): string => `ferry/${variable.toLowerCase().replaceAll('_', '-')}`;
+
+function destinationKeys({ destination }: Choices, password: string): string {
+  if (destination === 'directory') return '  path: ../outbox                 # relative to this file';
+  const common = `  host: localhost
+  username: exports
+  password: ${password}
+  directory: /incoming`;
+  if (destination !== 'sftp') return common;
+  return `${common}
+  # privateKey: ${password.includes('secret') ? '${secret:ferry/partner-key}' : '${file:partner.key}'}
+  # hostKey: SHA256:...            # required; \`ferry check\` shows the server's, to compare with the partner's word`;
+}
+
+export function jobText(choices: Choices): string {
+  const refer = (name: string): string => (choices.aws ? `\${secret:${secretId(name)}}` : `\${env:${name}}`);
+  const what =
+    choices.source === 'postgres'
+      ? 'table: orders                    # or query: select ...'
+      : 'index: orders                    # a name, alias or pattern\n  # query: { term: { status: paid } }';
+  return `# yaml-language-server: $schema=../${SCHEMA_FILE}
+# The name of this file is the name of the job, under which its position is kept.
+
+schedule: rate(5 minutes)          # or cron(0 8 * * MON-FRI); leave out to run only on demand
+timezone: UTC                      # for file names, cron and times that have no zone
+
+source:
+  type: ${choices.source}
+  url: ${refer('SOURCE_URL')}
+  ${what}
+
+cursor:                            # leave out to export everything on each run
+  field: created_at                # a timestamp or number that grows as records are written
+  # start: 2026-01-01              # default: from the first record
+
+# transform:
+#   rename: { id: orderId }
+#   drop: [internal_note]
+
+files:
+  format: csv                      # or jsonl, json, fixed, template, xlsx, parquet
+  maxRecords: 100000
+  # name: ORDERS_{time:yyyyMMddHHmmss}_{seq:6}.csv
+  # compression: gzip
+
+destination:
+  type: ${choices.destination}
+${destinationKeys(choices, refer('PARTNER_PASSWORD'))}
+`;
+}
+
+export const SERVERLESS_TEXT = `service: ferry
+frameworkVersion: '4'
+
+provider:
+  name: aws
+  region: us-east-1
+
+# The plugin adds the functions, bucket, queues, roles and alarms, and a schedule for each job.
+plugins:
+  - ferry/serverless
+
+custom:
+  ferry:
+    jobs: jobs
+    # alarmTopic: arn:aws:sns:us-east-1:111122223333:alerts
+`;
