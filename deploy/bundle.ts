@@ -7,7 +7,6 @@ import { MANIFEST } from '../shared/hosts/aws/deployment.ts';
 import { branchesOf, choicesOf, jobForm } from '../shared/job/form.ts';
 import type { Outline } from '../shared/job/outline.ts';
 import type { Job } from '../shared/job/schema.ts';
-import { bundleHooks } from '../shared/records/bundle.ts';
 import { type DeployedJob, packageJob } from './jobs.ts';
 
 /** A package's files by name. */
@@ -73,7 +72,7 @@ function leaveOutUnused(step: Step, outlines: Outline[]): Plugin {
 
 /** One function's code, jobs, hooks and the files that its jobs name. It needs no node_modules. */
 export async function bundleFunction(step: Step, jobs: DeployedJob[]): Promise<Bundle> {
-  const views = jobs.map(({ forStep }) => forStep[step]);
+  const outlines = jobs.map(({ forStep }) => forStep[step].outline);
   const { outputFiles } = await build({
     absWorkingDir: ferryRoot,
     entryPoints: { index: join(ferryRoot, 'functions', `${step}.ts`) },
@@ -93,15 +92,10 @@ export async function bundleFunction(step: Step, jobs: DeployedJob[]): Promise<B
     banner: {
       js: "import{createRequire as __createRequire}from'node:module';const require=__createRequire(import.meta.url),__dirname=import.meta.dirname;",
     },
-    plugins: [
-      leaveOutUnused(
-        step,
-        views.map(({ outline }) => outline),
-      ),
-    ],
+    plugins: [leaveOutUnused(step, outlines)],
     logLevel: 'error',
   });
-  const packaged = await Promise.all(views.map((view) => packageJob(view, bundleHooks)));
+  const packaged = await Promise.all(jobs.map((job) => packageJob(job, step)));
   return new Map<string, Uint8Array>([
     ['package.json', Buffer.from('{"type":"module"}\n')],
     [MANIFEST, Buffer.from(JSON.stringify(packaged.map(({ job }) => job)))],

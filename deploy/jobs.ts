@@ -9,6 +9,7 @@ import { type Outline, outlineOf } from '../shared/job/outline.ts';
 import { resolvePath } from '../shared/job/references.ts';
 import { childOf, type JobFile, type Scalar, scalarsOf } from '../shared/job/tree.ts';
 import { validate } from '../shared/job/validate.ts';
+import { bundleHooks } from '../shared/records/bundle.ts';
 import { editScalars, rewriteReferences, spell } from './rewrite.ts';
 
 export interface DeployedJob {
@@ -27,11 +28,11 @@ const UNUSED: Record<Step, string[]> = {
 };
 const WITHHELD = 'withheld-from-this-function';
 
-/** Puts a stand-in that the schema accepts in place of each secret that the function has no use for. */
-function withholdSecrets(original: JobFile, step: Step): JobFile {
+/** Puts a stand-in that the schema accepts in place of each secret in these sections. */
+function withholdSecrets(original: JobFile, sections: string[]): JobFile {
   const file = structuredClone(original);
   for (const [scalar, [section = '']] of scalarsOf(file.tree)) {
-    if (!UNUSED[step].includes(String(section)) || !scalar.text.includes('${secret:')) continue;
+    if (!sections.includes(String(section)) || !scalar.text.includes('${secret:')) continue;
     const type = (childOf(childOf(file.tree, section), 'type') as Scalar | undefined)?.text;
     const written = { ...scalar };
     const accepted = [WITHHELD, `${type}://${WITHHELD}.invalid/none`, `https://${WITHHELD}.invalid`, '1'].some(
@@ -50,7 +51,7 @@ function withholdSecrets(original: JobFile, step: Step): JobFile {
 export async function loadDeployedJobs(path: string): Promise<DeployedJob[]> {
   return (await loadJobFiles(path)).map((file) => {
     const view = (step: Step): DeployedJob['forStep'][Step] => {
-      const own = withholdSecrets(file, step);
+      const own = withholdSecrets(file, UNUSED[step]);
       return { file: own, outline: outlineOf(own) };
     };
     const forStep = { plan: view('plan'), slice: view('slice'), upload: view('upload') };
@@ -71,16 +72,17 @@ export function timingOf({ schedule, timezone, settings }: Outline): Timing {
 
 /** The job with its paths pointing into the package, and the files to put there. */
 export async function packageJob(
-  { file, outline }: DeployedJob['forStep'][Step],
-  bundleHooks: (path: string) => Promise<string>,
+  { forStep }: DeployedJob,
+  step: Step,
 ): Promise<{ job: PackagedJob; files: [name: string, content: Buffer][] }> {
+  const { file, outline } = forStep[step];
   const moved = new Map<string, [string, Buffer]>();
   const add = (path: string, name: string, content: Buffer): unknown =>
     moved.set(path, [`files/${createHash('sha256').update(content).digest('hex').slice(0, 12)}-${name}`, content]);
   for (const path of filesOf(outline)) add(path, basename(path).replace(/[^\w.-]/g, '_'), await readFile(path));
   if (outline.hooks) add(outline.hooks, 'hooks.mjs', Buffer.from(await bundleHooks(outline.hooks)));
 
-  const { directory, ...job } = editScalars(file, (scalar) => {
+  const relocate = (scalar: Scalar): Partial<Scalar> => {
     const path = resolvePath(file.directory, scalar, scalar.text);
     const text = outline.paths.includes(path)
       ? (moved.get(path)?.[0] as string)
@@ -89,6 +91,9 @@ export async function packageJob(
         );
     // A path starts at the folder of the file that holds it, and the package has only one folder.
     return { text, file: scalar.file && basename(scalar.file) };
-  });
-  return { job: { ...job, timing: timingOf(outline) }, files: [...moved.values()] };
+  };
+  const job = { name: file.name, file: file.file, tree: editScalars(file, relocate).tree, timing: timingOf(outline) };
+  const withoutDestination =
+    step === 'upload' ? editScalars(withholdSecrets(file, ['destination']), relocate).tree : undefined;
+  return { job: { ...job, withoutDestination }, files: [...moved.values()] };
 }

@@ -17,6 +17,8 @@ export const MANIFEST = 'jobs.json';
 /** A job as the manifest in a function's package holds it. Its paths start at the package. */
 export interface PackagedJob extends Omit<JobFile, 'directory'> {
   timing: Timing;
+  /** For `upload`: the job with stand-ins for the destination's secrets. */
+  withoutDestination?: JobFile['tree'] | undefined;
 }
 
 export interface Services {

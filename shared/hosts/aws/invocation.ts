@@ -1,9 +1,22 @@
 import { resolveJob } from '../../job/resolve.ts';
-import { type Context, openContext } from '../../pipeline/context.ts';
+import { type Context, type ContextOptions, openContext } from '../../pipeline/context.ts';
 import type { Worker } from '../../pipeline/worker.ts';
 import { processWorker } from '../worker.ts';
 import type { Deployment } from './deployment.ts';
 import { Telemetry } from './telemetry.ts';
+
+/** A destination whose secret cannot be read counts as down, so that the ledger shows why and its files wait. */
+async function resolve(deployment: Deployment, name: string): Promise<Pick<ContextOptions, 'job' | 'adapters'>> {
+  const file = deployment.job(name);
+  try {
+    return { job: await resolveJob(file, deployment.readSecret) };
+  } catch (error) {
+    if (!file.withoutDestination) throw error;
+    const destination = { account: `unknown:${name}`, filesInFlight: 1, connect: () => Promise.reject(error) };
+    const job = await resolveJob({ ...file, tree: file.withoutDestination }, deployment.readSecret);
+    return { job, adapters: { destination } };
+  }
+}
 
 /** One call of a function. The tasks of a job share one context in it, and so their connections. */
 export class Invocation {
@@ -46,12 +59,9 @@ export class Invocation {
 
   async #open(name: string): Promise<Context> {
     const { deployment, worker } = this;
-    const [job, { store, queue }] = await Promise.all([
-      resolveJob(deployment.job(name), deployment.readSecret),
-      deployment.services(),
-    ]);
+    const [resolved, { store, queue }] = await Promise.all([resolve(deployment, name), deployment.services()]);
     return openContext({
-      job,
+      ...resolved,
       store,
       queue,
       worker,
