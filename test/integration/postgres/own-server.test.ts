@@ -41,7 +41,7 @@ it('holds the mark of a standby to what it has replayed, and fails a read that i
   await sql(
     primary.url,
     `create table t (id serial, at timestamptz default now()); create role reader login password 'p';
-     create table big as select repeat('x', 1000) from generate_series(1, 40000); grant select on t, big to reader`,
+     create table big as select n, repeat('x', 1000) from generate_series(1, 5000) n; grant select on t, big to reader`,
   );
   const replica = await startReplica(primary, { config: ['max_standby_streaming_delay = 0'] });
   onTestFinished(() => replica.stop());
@@ -70,14 +70,8 @@ it('holds the mark of a standby to what it has replayed, and fails a read that i
 
   const read = async () => {
     const options = { shape: 'csv', tracked: false, signal: new AbortController().signal } as const;
-    let dropped = false;
-    for await (const _ of open({ url, table: 'big' }).read({}, options)) {
-      if (dropped) continue;
-      dropped = true;
-      await sql(primary.url, 'drop table big');
-      const left = () => sql(replica.url, "select from pg_class where relname = 'big'");
-      await vi.waitFor(async () => expect(await left()).toEqual([]), { timeout: 30_000 });
-    }
+    const query = 'select *, case when n = 5000 then pg_sleep(60)::text end from big';
+    for await (const _ of open({ url, query }).read({}, options)) await sql(primary.url, 'drop table if exists big');
   };
-  await expect(read()).rejects.toMatchObject({ kind: 'transient' });
+  await expect(read()).rejects.toMatchObject({ kind: 'transient', message: expect.stringContaining('recovery') });
 });
