@@ -1,8 +1,8 @@
 import { Info } from 'luxon';
 import pg from 'pg';
 import { codeOf, FerryError } from '../errors.ts';
-import { openServer } from '../sources/postgres/connection.ts';
-import type { ConnectionSettings } from '../sources/postgres/settings.ts';
+import { openServer } from '../postgres/connection.ts';
+import type { ConnectionSettings } from '../postgres/settings.ts';
 import { Decimal } from './decimal.ts';
 import { BadRecord } from './records.ts';
 import type { Connection } from './tools.ts';

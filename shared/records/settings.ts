@@ -2,7 +2,7 @@ import { z } from 'zod';
 import { toFailure } from '../errors.ts';
 import { flag, integer, json, path, secret, text } from '../job/values.ts';
 import type { Json } from '../json.ts';
-import { postgresConnectionKeys } from '../sources/postgres/settings.ts';
+import { postgresConnectionKeys } from '../postgres/settings.ts';
 import { placeholdersOf } from '../template.ts';
 
 const NAMINGS = ['camelCase', 'PascalCase', 'snake_case', 'CONSTANT_CASE', 'kebab-case'] as const;

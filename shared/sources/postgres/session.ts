@@ -1,8 +1,8 @@
 import type { Socket } from 'node:net';
 import { Info } from 'luxon';
 import pg from 'pg';
+import { openServer, type Server } from '../../postgres/connection.ts';
 import type { Row } from '../sql/relation.ts';
-import { openServer, type Server } from './connection.ts';
 import type { PostgresSettings } from './settings.ts';
 
 /** Marks the transactions that only read for Ferry, so that no job waits for another. */

@@ -1,6 +1,6 @@
 import { readFileSync } from 'node:fs';
 import pg from 'pg';
-import { codeOf, type ErrorKind, FerryError, messageOf } from '../../errors.ts';
+import { codeOf, type ErrorKind, FerryError, messageOf } from '../errors.ts';
 import type { ConnectionSettings } from './settings.ts';
 
 export interface Server {
