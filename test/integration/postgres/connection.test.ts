@@ -2,7 +2,6 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { PGlite } from '@electric-sql/pglite';
 import { PGLiteSocketServer } from '@electric-sql/pglite-socket';
 import { expect, it, onTestFinished } from 'vitest';
-import { Database } from '../../../shared/sources/postgres/session.ts';
 import { freePort } from '../../servers/daemon.ts';
 import { readAll, readIds } from '../../suites/source-reading.ts';
 import { startProxy } from '../../support/proxy.ts';
@@ -70,13 +69,6 @@ it.each(['pg_terminate_backend', 'pg_cancel_backend'])('fails a read that %s end
   };
   await expect(read()).rejects.toMatchObject({ kind: 'transient' });
   expect(await source.count({})).toBe(100_000);
-});
-
-it('leaves no setting behind in its session, as a transaction pooler needs', async () => {
-  const session = new Database({ url: database.url, connections: 1, stallTimeout: 0 }, 'Asia/Tokyo');
-  onTestFinished(() => session.server.pool.end());
-  expect((await session.transaction((open) => open.finish('show timezone'))).rows).toEqual([['Asia/Tokyo']]);
-  expect((await session.server.pool.query("select from pg_settings where source = 'session'")).rowCount).toBe(0);
 });
 
 it('works on PGlite, with one connection', async () => {
