@@ -1,0 +1,195 @@
+import { chmodSync } from 'node:fs';
+import { describe, expect, it, vi } from 'vitest';
+import { releaseFiles } from '../../../shared/pipeline/steer/retry.ts';
+import { s3Error } from './fault-proxy.ts';
+import { DAY, MINUTE, setUp, upTo } from './fixture.ts';
+
+const { aws, jobs, sftp } = await setUp({
+  doubled: { schedule: 'rate(5 minutes)', cursor: undefined, source: { slices: 3 }, destination: { connections: 1 } },
+  lost: { schedule: 'rate(1 day)', source: { slices: 2 } },
+  flaky: { source: { slices: 2 } },
+  chain: { source: { slices: 10, connections: 1 } },
+  slow: { source: { slices: 1, maxRecordsPerSecond: 1000 }, files: { maxRecords: 500 } },
+  down: { backup: { keep: '1d' } },
+  healthy: {},
+  refused: { retry: { interval: '1s', attempts: 2 } },
+  rotated: {},
+});
+const { lambda, proxy } = aws;
+const invoke = (job) => lambda.invoke('plan', { job });
+const done = { batchItemFailures: [] };
+const deliveries = () => lambda.logs().flatMap(({ message, file }) => (message === 'delivered' ? [file] : []));
+const problemMetrics = (job) =>
+  lambda.logs().flatMap((line) => (line._aws && line.job === job ? (line.Problems ?? []) : []));
+const until = (check) => vi.waitFor(check, { timeout: 120_000, interval: 100 });
+const problemOf = (job, about) =>
+  until(async () => {
+    const problem = (await job.status()).problems.find((one) => one.about === about);
+    expect(problem).toBeDefined();
+    return problem;
+  });
+
+async function expectDelivered(job, count) {
+  await aws.idle();
+  expect(job.ids()).toEqual(upTo(count));
+  expect(
+    deliveries()
+      .filter((name) => job.names().includes(name))
+      .sort(),
+  ).toEqual(job.names());
+  expect(await job.status()).toMatchObject({ undelivered: { windows: 0 }, problems: [] });
+}
+
+describe('the packaged functions, under faults', () => {
+  it('deliver each file once when every event comes twice at once and again late, within the connection cap', async () => {
+    const seen = [];
+    aws.deliver = async (step, event) => {
+      seen.push([step, event]);
+      return (await Promise.all([lambda.invoke(step, event), lambda.invoke(step, event)]))[0];
+    };
+    await jobs.doubled.add(1, 60);
+    const time = Date.now();
+    await Promise.all([aws.tick('doubled', 'run', time), aws.tick('doubled', 'run', time)]);
+    await aws.idle();
+    aws.deliver = lambda.invoke;
+    await aws.tick('doubled', 'run', time);
+    for (const [step, event] of seen.reverse()) expect(await lambda.invoke(step, event)).toEqual(done);
+    await expectDelivered(jobs.doubled, 60);
+    expect(jobs.doubled.link.stats.peak).toBe(1);
+  });
+
+  it('find lost messages and notifications from the ledger, for a job that runs daily', async () => {
+    await jobs.lost.add(1, 30);
+    aws.deliver = async () => done;
+    await aws.tick('lost');
+    for (const loses of ['upload', 'nothing']) {
+      await aws.idle();
+      expect(jobs.lost.names()).toEqual([]);
+      aws.deliver = async (step, event) => (step === loses ? done : lambda.invoke(step, event));
+      lambda.offsetMs += 21 * MINUTE;
+      await aws.tick('lost', 'watch');
+    }
+    await expectDelivered(jobs.lost, 30);
+  });
+
+  it('get past 409, 503, lost replies, dropped bodies, failed batch entries and dead sockets', async () => {
+    const on = (method, pattern) => (call) => call.method === method && pattern.test(call.key);
+    const failEntries = ({ text }) => {
+      const Failed = JSON.parse(text).Entries.map(({ Id }) => ({ Id, Code: 'InternalError', SenderFault: false }));
+      return { status: 200, body: JSON.stringify({ Successful: [], Failed }) };
+    };
+    const faults = [
+      proxy.inject(on('PUT', /head\.json/), 'lose-reply'),
+      proxy.inject(on('PUT', /^commits/), 'lose-reply'),
+      proxy.inject(on('PUT', /delivery/), 'lose-reply', 3),
+      proxy.inject(on('PUT', /window\.json/), s3Error(409, 'ConditionalRequestConflict'), 2),
+      proxy.inject(on('PUT', /^staged/), s3Error(503, 'SlowDown'), 2),
+      proxy.inject(on('GET', /^staged/), 'drop-body', 2),
+      proxy.inject(({ operation }) => operation === 'SendMessageBatch', failEntries, 2),
+    ];
+    expect(proxy.deadenSockets()).toBeGreaterThan(0);
+    lambda.offsetMs += 10 * MINUTE;
+    await jobs.flaky.add(1, 40);
+    await invoke('flaky');
+    await expectDelivered(jobs.flaky, 40);
+    expect(faults.map(({ left }) => left)).toEqual(faults.map(() => 0));
+  });
+
+  it('report only the messages of a batch that failed', async () => {
+    const bodies = {
+      test: '{"Service":"Amazon S3","Event":"s3:TestEvent"}',
+      garbage: 'not JSON',
+      removed: '{"type":"upload","job":"removed","window":1,"slice":"1"}',
+      denied: '{"type":"upload","job":"healthy","window":1,"slice":"1"}',
+      fine: '{"type":"upload","job":"flaky","window":1,"slice":"1"}',
+    };
+    proxy.inject(({ key }) => key.includes('/healthy/'), s3Error(403, 'AccessDenied'), Infinity);
+    const attributes = { ApproximateReceiveCount: '3' };
+    const Records = Object.entries(bodies).map(([messageId, body]) => ({
+      messageId,
+      body,
+      receiptHandle: messageId,
+      attributes,
+    }));
+    expect(await lambda.invoke('upload', { Records })).toEqual({
+      batchItemFailures: [{ itemIdentifier: 'garbage' }, { itemIdentifier: 'denied' }],
+    });
+    const waits = proxy.calls.filter(({ operation }) => operation === 'ChangeMessageVisibility');
+    expect(waits.map(({ text }) => JSON.parse(text).VisibilityTimeout)).toEqual([
+      expect.closeTo(56, -1.5),
+      expect.closeTo(56, -1.5),
+    ]);
+  });
+
+  it('finish an export of more than 16 hops', async () => {
+    const before = lambda.invocations.length;
+    await jobs.chain.add(1, 100);
+    await invoke('chain');
+    await expectDelivered(jobs.chain, 100);
+    expect(lambda.invocations.length - before).toBeGreaterThan(16);
+  });
+
+  it('split a slice that would not end before the deadline', async () => {
+    await jobs.slow.add(1, 4000);
+    aws.deliver = (step, event) => {
+      // Only the first read is short of time, so that a slow machine still finishes the pieces.
+      const result = lambda.invoke(step, event);
+      if (step === 'slice') lambda.timeoutsMs = {};
+      return result;
+    };
+    lambda.timeoutsMs = { slice: 2500 };
+    await invoke('slow');
+    await expectDelivered(jobs.slow, 4000);
+    expect(lambda.logs().filter(({ message }) => message === 'split')).toHaveLength(1);
+  });
+
+  it('outlast an outage that is longer than queue retention and backup expiry, and hold up no other job', async () => {
+    jobs.down.link.refusing = true;
+    await Promise.all([jobs.down.add(1, 25), jobs.healthy.add(1, 25)]);
+    await invoke('down');
+    await problemOf(jobs.down, 'outage');
+    await invoke('healthy');
+    await until(() => expect(jobs.healthy.ids()).toEqual(upTo(25)));
+
+    // Every message expires, and the lifecycle rules take all that they match.
+    aws.deliver = async () => done;
+    await aws.idle();
+    const rules = aws.resources.StagingBucket.Properties.LifecycleConfiguration.Rules;
+    for (const { Prefix = '' } of rules.filter((rule) =>
+      Object.keys(rule).some((key) => key.startsWith('Expiration')),
+    )) {
+      await aws.store.remove(await aws.store.list(Prefix));
+    }
+    expect(await aws.store.list('backup/')).toEqual([]);
+    lambda.offsetMs += 15 * DAY;
+    aws.deliver = lambda.invoke;
+    jobs.down.link.refusing = false;
+    await aws.tick('down', 'watch');
+    await expectDelivered(jobs.down, 25);
+    expect(problemMetrics('down').at(-1)).toBe(1);
+  });
+
+  it('park a file that keeps failing, raise the metric of its alarm, and send it once it is released', async () => {
+    chmodSync(jobs.refused.folder, 0o555);
+    await jobs.refused.add(1, 5);
+    await invoke('refused');
+    await aws.idle();
+    expect((await problemOf(jobs.refused, 'parked')).message).toMatch(/denied/i);
+    await aws.tick('refused', 'watch');
+    expect(problemMetrics('refused').at(-1)).toBe(1);
+
+    chmodSync(jobs.refused.folder, 0o755);
+    await releaseFiles(jobs.refused.ledger());
+    await aws.tick('refused', 'watch');
+    await expectDelivered(jobs.refused, 5);
+  });
+
+  it("show why a partner's secret is of no use, and pick up its rotation", async () => {
+    await jobs.rotated.setPassword(undefined);
+    await jobs.rotated.add(1, 5);
+    await invoke('rotated');
+    expect((await problemOf(jobs.rotated, 'outage')).message).toMatch(/under the key password/);
+    await jobs.rotated.setPassword(sftp.password);
+    await expectDelivered(jobs.rotated, 5);
+  });
+});

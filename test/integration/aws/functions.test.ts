@@ -1,0 +1,203 @@
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { afterAll, describe, expect, it } from 'vitest';
+import { fillSampleIndex, readHostKey } from '../../../localstack/sample.ts';
+import { openS3Store } from '../../../shared/ledger/s3-store.ts';
+import { startVsftpd } from '../../servers/vsftpd.ts';
+import { ferry } from '../../support/ferry.ts';
+import { createIndex } from '../../support/scratch.ts';
+import { uniqueName } from '../../support/temp.ts';
+import { DAY, MINUTE, setUp, upTo } from './fixture.ts';
+
+const [ftp, index] = await Promise.all([startVsftpd(), createIndex()]);
+const ftpSecret = uniqueName();
+const partnerBucket = uniqueName().replace('_', '-');
+afterAll(() => Promise.all([ftp.stop(), index.drop()]));
+
+const { aws, jobs, moto, sftp } = await setUp(
+  {
+    scheduled: { schedule: 'rate(5 minutes)', source: { slices: 3 }, staging: { history: '3d' } },
+    search: {
+      source: { type: 'elasticsearch', url: index.url, index: index.name },
+      cursor: { field: 'collected_at' },
+      files: { maxRecords: 500 },
+      destination: {
+        type: 'ftp',
+        ...{ host: ftp.host, port: ftp.port, username: ftp.username, directory: await ftp.folder() },
+        password: `\${secret:${ftpSecret}}`,
+      },
+    },
+    hooked: {
+      hooks: '../lib/hooks.ts',
+      assets: { note: './note.txt' },
+      onBadRecord: 'quarantine',
+      transform: { set: { from: '${file:note.txt}', kept: '$${file:as-it-is}' } },
+      files: { maxRecords: 10, doneMarker: '{job}_{time:yyyyMMddHHmmss}.done' },
+    },
+    late: {},
+    often: { schedule: 'rate(20 seconds)' },
+    daily: { schedule: 'cron(0 8 * * *)', timezone: 'Asia/Shanghai' },
+    bucket: { destination: { type: 's3', url: `s3://${partnerBucket}/in` } },
+  },
+  {
+    secrets: { [ftpSecret]: ftp.password },
+    files: {
+      'jobs/note.txt': 'from a file',
+      'lib/double.ts': 'export const double = (n: number): number => n * 2;',
+      'lib/hooks.ts': `
+        import { readFileSync } from 'node:fs';
+        import { double } from './double.ts';
+        export function record(record, { asset }) {
+          if (record.id === 3) throw new Error('bad');
+          return { ...record, twice: double(record.id), note: readFileSync(asset('note'), 'utf8') };
+        }`,
+    },
+  },
+);
+const invoke = (request) => aws.lambda.invoke('plan', request);
+const metrics = (job, name) =>
+  aws.lambda.logs().flatMap((line) => (line._aws && line.job === job ? (line[name] ?? []) : []));
+const cli = (command, job, ...args) =>
+  ferry([command, `jobs/${job}.yml`, ...args, '--state', `s3://${aws.bucket}`], { cwd: aws.project, env: moto.env });
+
+describe('the packaged functions', () => {
+  it("carry a scheduled event through SQS and the bucket's notification to an SFTP folder", async () => {
+    await jobs.scheduled.add(1, 95);
+    expect(await aws.tick('scheduled')).toMatchObject({ window: { number: 1, kind: 'next', slices: 3 } });
+    await aws.idle();
+    expect(jobs.scheduled.ids()).toEqual(upTo(95));
+    expect(await aws.store.list('staged/scheduled/')).toEqual([]);
+    expect(await aws.store.list('backup/scheduled/')).toHaveLength(jobs.scheduled.names().length);
+
+    const delivered = aws.lambda.logs().filter(({ message }) => message === 'delivered');
+    expect(delivered.map(({ file }) => file).sort()).toEqual(jobs.scheduled.names());
+    expect(delivered[0]).toMatchObject({ job: 'scheduled', window: 1, slice: expect.any(String) });
+    expect(metrics('scheduled', 'Records').reduce((sum, count) => sum + count)).toBe(95);
+    expect(metrics('scheduled', 'Lag')).toHaveLength(1);
+    expect(await aws.tick('scheduled')).toEqual({ job: 'scheduled', window: null });
+    expect(metrics('scheduled', 'UndeliveredFiles').at(-1)).toBe(0);
+
+    // The alarms watch exactly what the functions write.
+    const { _aws, ...line } = aws.lambda.logs().findLast((one) => one.Running === 1);
+    const [{ Namespace, Dimensions }] = _aws.CloudWatchMetrics;
+    const alarm = Object.values(aws.resources).find(({ Properties }) =>
+      Properties.AlarmName?.endsWith('scheduled has stopped'),
+    );
+    expect(alarm.Properties).toMatchObject({
+      Namespace,
+      Dimensions: Dimensions[0].map((Name) => ({ Name, Value: line[Name] })),
+    });
+  });
+
+  it('show their ledger to the command line, and send a window again from its backup', async () => {
+    const [name] = jobs.scheduled.names();
+    const before = readFileSync(join(jobs.scheduled.folder, name));
+    const status = await cli('status', 'scheduled', '--json');
+    expect([status.code, status.stdout]).toEqual([
+      0,
+      expect.stringContaining((await jobs.scheduled.status()).position),
+    ]);
+    // RESEND
+    expect(readFileSync(join(jobs.scheduled.folder, name))).toEqual(before);
+  });
+
+  it('carry a manual window from a search index to an FTP folder, and leave the position', async () => {
+    await fillSampleIndex(index.url, index.name);
+    const request = { job: 'search', from: '2026-01-01 00:00:09', to: '2026-01-01T00:20:00Z', id: 'once' };
+    const { window } = await invoke(request);
+    expect(window).toMatchObject({ kind: 'manual', from: '2026-01-01T00:00:09Z', to: request.to, records: 1191 });
+    expect((await invoke(request)).window.number).toBe(window.number);
+    await aws.idle();
+    expect(jobs.search.ids()).toEqual(upTo(1200, 10));
+    expect((await jobs.search.status()).position).toBeUndefined();
+    expect(await readHostKey(sftp.port)).toBe(sftp.hostKey);
+  });
+
+  it.each([
+    [{}, /job.*Send \{"job":"NAME"\}/s],
+    [null, /The request is wrong/],
+    [{ job: 'nobody' }, /No job "nobody".*bucket, daily/],
+    [{ job: 'late', form: '2026-01-01' }, /"form"/],
+    [{ job: 'late', from: 2 ** 60 }, /in quotes|too big/i],
+    [{ job: 'late', from: '01/02/2026' }, /year first/],
+    [{ job: 'late', from: '2026-02-01', to: '2026-01-01' }, /range is empty/],
+  ])('refuse the request %j', async (request, message) => {
+    await expect(invoke(request)).rejects.toMatchObject({
+      name: 'Ferry.usage',
+      message: expect.stringMatching(message),
+    });
+  });
+
+  it('run hooks with their imports and files, and keep bad records', async () => {
+    await jobs.hooked.add(1, 4);
+    await invoke({ job: 'hooked' });
+    await aws.idle();
+    const [marker, data] = jobs.hooked.names();
+    expect(marker).toMatch(/\.done$/);
+    const lines = readFileSync(join(jobs.hooked.folder, data), 'utf8').trimEnd().split('\n');
+    expect(lines.map((line) => JSON.parse(line))).toMatchObject(
+      [1, 2, 4].map((id) => ({
+        id,
+        twice: 2 * id,
+        note: 'from a file',
+        from: 'from a file',
+        kept: '${file:as-it-is}',
+      })),
+    );
+    expect(await aws.store.list('quarantine/hooked/')).toHaveLength(1);
+  });
+
+  it('deliver a record that appears behind the position', async () => {
+    await jobs.late.add(2, 5, "(now() - interval '1 minute')");
+    await invoke({ job: 'late' });
+    await aws.idle();
+    await jobs.late.add(1, 1, "(now() - interval '55 seconds')");
+    await invoke({ job: 'late' });
+    await aws.idle();
+    expect(jobs.late.ids()).toEqual(upTo(5));
+  });
+
+  it('deliver to another bucket', async () => {
+    await fetch(`${moto.url}/${partnerBucket}`, { method: 'PUT' });
+    await jobs.bucket.add(1, 15);
+    await invoke({ job: 'bucket' });
+    await aws.idle();
+    expect(await openS3Store(`s3://${partnerBucket}`, moto.options).list('in/')).toHaveLength(2);
+  });
+
+  it('keep a rate under a minute with delayed messages', async () => {
+    await jobs.often.add(1, 5);
+    const isSend = ({ operation, text }) => operation === 'SendMessageBatch' && text.includes('-plan"');
+    const delays = [];
+    aws.proxy.inject(
+      isSend,
+      ({ text }, pass) => {
+        delays.push(JSON.parse(text).Entries[0].DelaySeconds);
+        return pass(text.replace(/"DelaySeconds":\d+/, '"DelaySeconds":0'));
+      },
+      3,
+    );
+    await aws.tick('often', 'spread');
+    await aws.idle();
+    const [first, ...rest] = delays.sort((a, b) => a - b);
+    expect(rest.map((delay) => delay - first)).toEqual([20, 40]);
+    expect(jobs.often.ids()).toEqual(upTo(5));
+  });
+
+  it('tell a daily job that waits from one that has stopped', async () => {
+    await aws.tick('daily');
+    for (const offsetMs of [MINUTE, DAY + 11 * MINUTE]) {
+      aws.lambda.offsetMs = offsetMs;
+      await aws.tick('daily', 'watch');
+    }
+    expect(metrics('daily', 'Running')).toEqual([1, 1, 0]);
+  });
+
+  it('prune what is past its time', async () => {
+    aws.lambda.offsetMs = 4 * DAY;
+    await aws.tick('scheduled');
+    await aws.tick('scheduled');
+    for (const area of ['backup', 'commits', 'keys']) expect(await aws.store.list(`${area}/scheduled/`)).toEqual([]);
+    expect(await aws.store.list('ledger/scheduled/')).toEqual(['ledger/scheduled/head.json']);
+  });
+});
