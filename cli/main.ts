@@ -7,13 +7,13 @@ import { exitCodeOf, printFailure, printJson } from './print.ts';
 // Each command loads only when it is called, which keeps `--help` quick. It returns the exit code.
 
 const program = new Command('ferry')
-  .description('Exports what is new in a database to files, and delivers each file once and whole.')
+  .description('Exports what is new in a database to files, and delivers each once and whole.')
   .version(manifest.version)
   .exitOverride()
   .showHelpAfterError('Add --help for the options and an example.')
   .addHelpText(
     'after',
-    '\nExample:\n  ferry init && ferry check jobs && ferry run jobs\n\nExit codes: 0 all is delivered, 1 something failed or is undelivered, 2 the call or the job file is wrong.',
+    '\nExample:\n  ferry init && ferry check jobs && ferry run jobs\n\nExit codes: 0 all delivered, 1 failed or undelivered, 2 wrong call or job file',
   );
 
 const collect = (value: string, earlier: string[] = []): string[] => [...earlier, value];
@@ -54,11 +54,9 @@ function lazily(load: () => Promise<(...args: any[]) => Promise<number>>): (...a
   };
 }
 
-command('demo', 'watch the real pipeline run between two embedded servers', ['']).action(
-  lazily(async () => (await import('./demo.ts')).demo),
-);
+command('demo', 'watch a delivery, with no set-up', ['']).action(lazily(async () => (await import('./demo.ts')).demo));
 
-command('init', 'write a new project with a commented job file', ['', 'feeds --source elasticsearch --aws'])
+command('init', 'write a new project with a commented job', ['', 'feeds --source elasticsearch --aws'])
   .argument('[folder]', 'where to write it', '.')
   .addOption(
     new Option('--source <type>', 'where records come from').choices(['postgres', 'elasticsearch']).default('postgres'),
@@ -69,20 +67,16 @@ command('init', 'write a new project with a commented job file', ['', 'feeds --s
   .option('--aws', 'add a serverless.yml, and read secrets from Secrets Manager')
   .action(lazily(async () => (await import('./init.ts')).init));
 
-jobCommand('check', 'try all that a run needs, and say how to mend what fails', ['jobs/trades.yml']).action(
+jobCommand('check', 'try all that a run needs', ['jobs/trades.yml']).action(
   lazily(async () => (await import('./check.ts')).check),
 );
 
-withRange(
-  jobCommand('preview', 'show the next window and its first records, and change nothing', [
-    'jobs/trades.yml --records 3',
-  ]),
-)
+withRange(jobCommand('preview', 'show the next window, and change nothing', ['jobs/trades.yml --records 3']))
   .option('--records <count>', 'how many records to show', wholeNumber, 5)
   .action(lazily(async () => (await import('./preview.ts')).preview));
 
 withRange(
-  jobCommand('run', 'finish unfinished work, then export and deliver the next window', [
+  jobCommand('run', 'export and deliver what is new', [
     'jobs/trades.yml',
     'jobs/trades.yml --from 2026-01-01 --to 2026-01-02   # the position stays where it is',
   ]),
@@ -94,7 +88,7 @@ jobCommand('serve', 'run schedules and retries until stopped', ['jobs --listen 9
   .option('--listen <[host:]port>', 'serve /health and /metrics; on 127.0.0.1 unless a host is given')
   .action(lazily(async () => (await import('./serve.ts')).serve));
 
-jobCommand('status', 'show what is delivered and what is stuck, or look up one file', [
+jobCommand('status', 'show what is sent or stuck, or look up a file', [
   'jobs',
   'jobs trades_20260101120000_000001.jsonl',
 ])
@@ -102,7 +96,7 @@ jobCommand('status', 'show what is delivered and what is stuck, or look up one f
   .option('--windows <count>', 'how many recent windows to show', wholeNumber, 5)
   .action(lazily(async () => (await import('./status.ts')).status));
 
-jobCommand('retry', 'send failed files now, send delivered ones again, or settle unconfirmed ones', [
+jobCommand('retry', 'send failed files now, or delivered ones again', [
   'jobs/trades.yml',
   'jobs/trades.yml --resend trades_20260101120000_000001.jsonl',
 ])
@@ -114,10 +108,7 @@ jobCommand('retry', 'send failed files now, send delivered ones again, or settle
   .action(lazily(async () => (await import('./retry.ts')).retry));
 
 const moves = ['set', 'rewind', 'reset'];
-jobCommand('position', 'show or move the position, or pause and resume a job', [
-  'jobs/trades.yml --rewind 2h',
-  'jobs --pause',
-])
+jobCommand('position', 'show or move the position; pause or resume', ['jobs/trades.yml --rewind 2h', 'jobs --pause'])
   .addOption(new Option('--set <value>', 'go on with the records after this cursor value').conflicts(moves.slice(1)))
   .addOption(new Option('--rewind <amount>', 'move back by a duration, or by a number').conflicts('reset'))
   .option('--reset', 'move back to the start')
@@ -125,6 +116,13 @@ jobCommand('position', 'show or move the position, or pause and resume a job', [
   .option('--resume', 'plan windows again')
   .option('-y, --yes', 'do not ask before skipping or resending records')
   .action(lazily(async () => (await import('./position.ts')).position));
+
+withRange(
+  jobCommand('verify', 'compare source, ledger and delivered files', ['jobs/trades.yml --from 2026-01-01 --deep']),
+)
+  .option('--deep', 'compare keys, not counts')
+  .option('--taken', 'the partner removes files, so a missing one is no difference')
+  .action(lazily(async () => (await import('./verify.ts')).verify));
 
 // A reader such as `head` that has gone must not end a delivery half-way.
 for (const stream of [process.stdout, process.stderr]) stream.on('error', () => {});

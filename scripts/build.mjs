@@ -40,7 +40,7 @@ const BUNDLED = [
 rmSync(values.out, { recursive: true, force: true });
 await build({
   absWorkingDir: root,
-  entryPoints: { ferry: 'cli/main.ts', index: 'index.ts' },
+  entryPoints: { ferry: 'cli/main.ts', index: 'index.ts', serverless: 'deploy/plugin.ts' },
   outdir: values.out,
   bundle: true,
   splitting: true,

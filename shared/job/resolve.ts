@@ -13,7 +13,7 @@ export type SecretReader = (id: string) => Promise<string>;
 
 export async function readDotEnv(folder: string): Promise<Record<string, string>> {
   const path = join(folder, '.env');
-  return existsSync(path) ? (await import('dotenv')).parse(await readText(path)) : {};
+  return existsSync(path) ? (await import('dotenv')).default.parse(await readText(path)) : {};
 }
 
 function keyOf(secret: string, { name, key }: Reference): string {

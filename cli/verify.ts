@@ -1,0 +1,28 @@
+import type { JobFile } from '../shared/job/load.ts';
+import { withContext } from '../shared/operations/context.ts';
+import { type Verification, type VerifyOptions, verify as verifyJob } from '../shared/pipeline/verify/index.ts';
+import { forEachJob, type JobOptions, openJobs, resolve } from './jobs.ts';
+import { paint, print, printable } from './print.ts';
+import { amount } from './words.ts';
+
+function show({ windows, records, files, differences, unchecked }: Verification, { name }: JobFile): void {
+  const verdict = differences.length > 0 ? paint('red', amount(differences.length, 'difference')) : 'no differences';
+  print(
+    ...differences.flatMap(({ where, message, next }) => [
+      `${name}: ${paint('red', `${where}:`)} ${printable(message)}`,
+      ...(next ? [`  ${printable(next)}`] : []),
+    ]),
+    ...unchecked.map((what) => `${name}: ${paint('yellow', 'not compared:')} ${printable(what)}`),
+    `${name}: ${verdict} in ${amount(windows, 'window')}, ${amount(files, 'file')} and ${amount(records, 'record')}`,
+  );
+}
+
+export async function verify(path: string, options: JobOptions & VerifyOptions): Promise<number> {
+  const { from, to, deep, taken } = options;
+  const { files, store } = await openJobs(path, options);
+  const work = async (file: JobFile): Promise<Verification & { exitCode: number }> => {
+    const found = await withContext(await resolve(file), store, (context) => verifyJob(context, { from, to, deep, taken }));
+    return { exitCode: found.differences.length > 0 ? 1 : 0, ...found };
+  };
+  return forEachJob(files, options, work, show);
+}
