@@ -1,5 +1,7 @@
 import { stalled } from './network.ts';
 
+const CLOSED = new Error('the connection was closed');
+
 /** The life of one connection: whatever waits for the server fails together when it breaks or goes silent. */
 export class Link {
   readonly #waiting = new Set<(error: Error) => void>();
@@ -25,6 +27,11 @@ export class Link {
     return this.#broken;
   }
 
+  /** Broken, and not by `close`. */
+  get dropped(): boolean {
+    return this.#broken !== undefined && this.#broken !== CLOSED;
+  }
+
   /** Waits for the server. Only such waits count towards a stall, so a slow source of bytes is never one. */
   wait<T>(start: () => Promise<T>): Promise<T> {
     return new Promise((resolve, reject) => {
@@ -46,6 +53,10 @@ export class Link {
   progress(): void {
     this.#silent = false;
     if (!this.#broken) this.#timer.refresh();
+  }
+
+  close(): void {
+    this.break(CLOSED);
   }
 
   break(reason: Error): void {

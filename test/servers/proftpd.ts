@@ -29,6 +29,7 @@ export async function startProftpd({ protocol, config = [] }: ProftpdOptions): P
   const port = await freePort();
   const [username, password] = ['partner', randomBytes(12).toString('hex')];
   const { uid, gid } = serverUser;
+  const [user, group] = await Promise.all(['-un', '-gn'].map((flag) => run('id', [flag], serverUser)));
   const hash = await run('perl', ['-e', 'print crypt($ARGV[0], q($6$ferry))', password]);
   const certificate = protocol === 'ftps' ? await createCertificate(folder) : undefined;
   const hostKey = protocol === 'sftp' ? await generateKey(join(folder, 'host-key'), 'ecdsa') : undefined;
@@ -43,7 +44,7 @@ export async function startProftpd({ protocol, config = [] }: ProftpdOptions): P
     ...[`PidFile ${folder}/pid`, `ScoreboardFile ${folder}/scoreboard`, 'WtmpLog off', 'TransferLog none'],
     ...['DelayEngine off', 'DelayTable none', 'ControlsEngine off'],
     ...['AuthOrder mod_auth_file.c', `AuthUserFile ${folder}/passwd`, 'RequireValidShell off', 'UseFtpUsers off'],
-    'AllowOverwrite on',
+    ...[`User ${user.trim()}`, `Group ${group.trim()}`, 'AllowOverwrite on'],
     ...(tlsLines ?? sftpLines ?? []),
     ...config,
   ];

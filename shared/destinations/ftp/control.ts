@@ -16,6 +16,7 @@ export interface Reply {
 
 /** Closing, no data connection, transfer aborted, local error: none says what became of the file. */
 const UNSURE = new Set([421, 425, 426, 451]);
+const LONGEST_LINE = 8192;
 
 /** The control connection: one command at a time, each with its final reply. */
 export class Control {
@@ -49,9 +50,7 @@ export class Control {
     const settings = this.#settings;
     const mode = settings.type === 'ftps' ? settings.tls : undefined;
     if (mode === 'implicit') await this.#startTls();
-    else this.#context.socket = this.#socket;
-    // A server that greeted a proxy's socket early has been held back until now.
-    this.#context.socket.resume();
+    else this.#listenTo(this.#socket);
     await this.#expect(undefined, 'the connection', 'If it limits connections, lower destination.connections.');
     if (mode === 'explicit') {
       await this.#expect('AUTH TLS', 'TLS', 'Ask the partner whether the server offers FTPS, and on which port.');
@@ -139,6 +138,20 @@ export class Control {
         : 'Check the port, and whether destination.tls should be explicit or implicit.';
       throw new FerryError('unavailable', `TLS with ${this.account} failed: ${messageOf(cause)}`, { cause, next });
     }
+    this.#listenTo(socket);
+  }
+
+  /** basic-ftp takes a line that has only half arrived for a whole reply, so it is given whole lines. */
+  #listenTo(socket: Socket): void {
     this.#context.socket = socket;
+    const deliver = socket.listeners('data').at(-1) as (text: string) => void;
+    let rest = '';
+    socket.off('data', deliver).on('data', (text: string) => {
+      const all = rest + text;
+      const end = all.length > LONGEST_LINE ? all.length : all.lastIndexOf('\n') + 1;
+      rest = all.slice(end);
+      if (end > 0) deliver(all.slice(0, end));
+    });
+    socket.resume();
   }
 }

@@ -6,9 +6,8 @@ import type { Transfers } from './transfers.ts';
 
 const MISSING = /no such file|not found|cannot find|(does not|doesn't) exist/i;
 const FORBIDDEN = /permission|denied|access|permitted|allowed|forbidden|privilege/i;
-/** vsftpd's answers when the file system, not its configuration, said no. */
+/** vsftpd's answer when the file system said no: the file is missing, unless its folder cannot be entered. */
 const STAT_FAILED = /^550 Could not get file size/;
-const UNREADABLE = /failed to open directory/;
 
 /** FTP answers 550 both for a missing file and for a forbidden look at it. This tells the two apart where it can. */
 export class Lookups {
@@ -25,10 +24,8 @@ export class Lookups {
 
   async size(path: string): Promise<Size> {
     const { size, reply } = await this.#askSize(path);
-    if (size !== 'hidden' || !STAT_FAILED.test(reply.message)) return size;
-    const folder = posix.dirname(path);
-    const entered = await this.#inside(folder, async () => true);
-    if (entered === true) this.#visible.add(folder);
+    if (!STAT_FAILED.test(reply.message)) return size;
+    const entered = await this.#inside(posix.dirname(path), async () => true);
     return entered === 'hidden' ? 'hidden' : 'absent';
   }
 
@@ -47,7 +44,9 @@ export class Lookups {
         const chunks: Buffer[] = [];
         let next = await download.next();
         for (; !next.done; next = await download.next()) chunks.push(next.value);
-        if (next.value.code >= 400 || UNREADABLE.test(next.value.message)) continue;
+        if (next.value.code >= 400) continue;
+        // An unreadable folder gives an empty list and no error, whereas an empty one shows `.` and `..`.
+        if (chunks.length === 0) return 'hidden';
         try {
           return parseList(this.#control.codec.decode(Buffer.concat(chunks).toString('latin1')));
         } catch {

@@ -90,7 +90,7 @@ export class FtpSession implements FileSession {
 
   async close(): Promise<void> {
     clearInterval(this.#keepAlive);
-    this.#control.link.break(new Error('the connection was closed'));
+    this.#control.link.close();
   }
 
   /** Servers trim a leading space and expand a leading `~`. */

@@ -75,6 +75,8 @@ export class Transfers {
   async #pour(socket: Socket, body: AsyncIterable<Buffer>, action: string): Promise<boolean> {
     const flushed = (start: (done: (error?: Error | null) => void) => void): Promise<boolean> =>
       this.#wait(action, () => new Promise((resolve) => start((error) => resolve(!error))));
+    // Ending while the handshake's last message is still being written loses the TLS goodbye, as an empty file would.
+    if (this.#control.secure && !(await flushed((done) => socket.write('', done)))) return false;
     for await (const chunk of body)
       for (let start = 0; start < chunk.length; start += WRITE_BYTES)
         if (!(await flushed((done) => socket.write(chunk.subarray(start, start + WRITE_BYTES), done)))) return false;

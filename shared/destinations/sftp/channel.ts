@@ -56,6 +56,10 @@ export class Channel {
     return this.#learnt._isOpenSSH && 'lsetstat@openssh.com' in this.#learnt._extensions;
   }
 
+  get dropped(): boolean {
+    return this.#connection.link.dropped;
+  }
+
   get statesLimits(): boolean {
     return this.#learnt.maxOpenHandles !== undefined;
   }
@@ -94,7 +98,7 @@ export class Channel {
   }
 
   close(): void {
-    this.#connection.link.break(new Error('the connection was closed'));
+    this.#connection.link.close();
   }
 
   /** One system call for all the packets of a turn. */

@@ -7,11 +7,13 @@ type Opening = Parameters<typeof Channel.prototype.ask<Buffer>>;
 export class Handles {
   readonly #channel: Channel;
   readonly #gate: Gate;
+  readonly #limit: number;
   #open = 0;
 
-  constructor(channel: Channel) {
+  constructor(channel: Channel, limit: number) {
     this.#channel = channel;
-    this.#gate = new Gate(channel.maxHandles);
+    this.#limit = limit;
+    this.#gate = new Gate(limit);
   }
 
   async open(...opening: Opening): Promise<Buffer> {
@@ -27,7 +29,7 @@ export class Handles {
         const crowded =
           !alone && error instanceof Refusal && error.status !== STATUS.noSuchFile && error.status !== STATUS.denied;
         if (crowded) gate.capacity = Math.max(1, Math.min(gate.capacity, this.#open));
-        else if (lowered) gate.capacity = this.#channel.maxHandles;
+        else if (lowered) gate.capacity = this.#limit;
         gate.leave(1);
         if (!crowded) throw error;
       }

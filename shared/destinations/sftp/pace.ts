@@ -8,10 +8,16 @@ export class Pace {
   #bytes = Number.POSITIVE_INFINITY;
   #until = 0;
   #proven = false;
+  #hangsUp = false;
+  #droppedAt = Number.NEGATIVE_INFINITY;
 
   /** While set, writes go one at a time and are at most this large. It lapses, as the cause may have been another. */
   get careful(): number | undefined {
     return performance.now() < this.#until ? this.#bytes : undefined;
+  }
+
+  get maxHandles(): number {
+    return this.#hangsUp && this.careful !== undefined ? 1 : Number.POSITIVE_INFINITY;
   }
 
   slowTo(bytes: number): void {
@@ -25,11 +31,16 @@ export class Pace {
     if (writes >= WRITES_AS_PROOF && this.careful === undefined) this.#proven = true;
   }
 
-  /** Some servers hang up, or just hang, instead of refusing. A server that has coped before is not suspected. */
-  dropped(writes: number): void {
-    if (this.#proven || writes >= WRITES_AS_PROOF) return;
-    this.slowTo(
-      this.careful === undefined ? AFTER_A_DROP : Math.max(SMALLEST_WRITE, Math.min(AFTER_A_DROP, this.careful >> 1)),
-    );
+  /**
+   * Some servers hang up, or just hang, instead of refusing. One drop may be the network's doing, so only a second,
+   * on a connection made after the first, counts. A server that has coped before is not suspected.
+   */
+  dropped(connectedAt: number): void {
+    if (this.#proven || connectedAt < this.#droppedAt) return;
+    const again = performance.now() - this.#droppedAt < CAUTION_MS;
+    this.#droppedAt = performance.now();
+    if (!again) return;
+    this.#hangsUp = true;
+    this.slowTo(Math.max(SMALLEST_WRITE, Math.min(AFTER_A_DROP, (this.careful ?? Number.POSITIVE_INFINITY) / 2)) | 0);
   }
 }

@@ -15,12 +15,15 @@ export class SftpSession implements FileSession {
   readonly #directory: string;
   readonly #handles: Handles;
   readonly #writer: Writer;
+  readonly #pace: Pace;
+  readonly #connectedAt = performance.now();
   readonly #making = new Map<string, Promise<void>>();
 
   constructor(channel: Channel, directory: string, pace: Pace) {
     this.#channel = channel;
     this.#directory = directory;
-    this.#handles = new Handles(channel);
+    this.#handles = new Handles(channel, Math.min(channel.maxHandles, pace.maxHandles));
+    this.#pace = pace;
     this.#writer = new Writer(channel, this.#handles, pace);
   }
 
@@ -28,10 +31,15 @@ export class SftpSession implements FileSession {
     const full = this.#locate(path);
     const open = (): Promise<Buffer> =>
       this.#handles.open(`create ${full}`, (sftp, done) => sftp.open(full, 'w', done), WRITE_ADVICE);
-    const first = await open().catch(refusal);
-    const handle = first instanceof Refusal ? await this.#makeFolderOf(full).then(open) : first;
-    await this.#writer.send(handle, full, body);
-    return path;
+    try {
+      const first = await open().catch(refusal);
+      const handle = first instanceof Refusal ? await this.#makeFolderOf(full).then(open) : first;
+      await this.#writer.send(handle, full, body);
+      return path;
+    } catch (error) {
+      if (this.#channel.dropped && !this.#channel.isOpenSsh) this.#pace.dropped(this.#connectedAt);
+      throw error;
+    }
   }
 
   async size(path: string): Promise<Size> {

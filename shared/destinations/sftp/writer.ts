@@ -31,7 +31,6 @@ export class Writer {
   readonly #gate = new Gate(BYTES_IN_FLIGHT);
   readonly #reading = pLimit(FILES_BEING_READ);
   #fullWrites = 0;
-  #dropped = false;
 
   constructor(channel: Channel, handles: Handles, pace: Pace) {
     this.#channel = channel;
@@ -128,12 +127,6 @@ export class Writer {
         (sftp, done) => sftp.write(handle, bytes, 0, bytes.length, position, (error) => done(error)),
         WRITE_ADVICE,
       );
-    } catch (error) {
-      if (!(error instanceof Refusal) && !this.#dropped && !this.#channel.isOpenSsh) {
-        this.#dropped = true;
-        this.#pace.dropped(this.#fullWrites);
-      }
-      throw error;
     } finally {
       this.#gate.leave(weight);
     }
