@@ -22,11 +22,19 @@ export class FerryError extends Error {
   }
 }
 
+/** A refusal that ends by itself once the job's other tables have delivered, as with a foreign key. */
+export class Blocked extends FerryError {
+  constructor(message: string, options: { next?: string; cause?: unknown } = {}) {
+    super('refused', message, options);
+  }
+}
+
 /** An error as it may be shown or stored: plain text with no secret in it. */
 export interface Failure {
   message: string;
   next?: string | undefined;
   kind?: ErrorKind | undefined;
+  blocked?: true | undefined;
 }
 
 export function kindOf(error: unknown): ErrorKind {
@@ -45,5 +53,10 @@ export function codeOf(error: unknown): string | number | undefined {
 
 export function toFailure(error: unknown): Failure {
   const next = error instanceof FerryError ? error.next : undefined;
-  return { message: redact(messageOf(error)), next: next && redact(next), kind: kindOf(error) };
+  return {
+    message: redact(messageOf(error)),
+    next: next && redact(next),
+    kind: kindOf(error),
+    blocked: error instanceof Blocked || undefined,
+  };
 }

@@ -2,11 +2,12 @@ import { z } from 'zod';
 import { path } from '../job/values.ts';
 import type { FileDestination } from './destination.ts';
 import { ftpSettings, ftpsSettings } from './ftp/settings.ts';
+import type { RowDestination, RowNeeds } from './rows.ts';
 import { s3Settings } from './s3/settings.ts';
 import { commonDestinationKeys } from './settings.ts';
 import { sftpSettings } from './sftp/settings.ts';
 
-export const destinationSettings = z.discriminatedUnion('type', [
+const fileDestinations = [
   sftpSettings,
   ftpSettings,
   ftpsSettings,
@@ -16,8 +17,31 @@ export const destinationSettings = z.discriminatedUnion('type', [
     path: path().describe('The folder for the files, created if missing.'),
     ...commonDestinationKeys,
   }),
-]);
+] as const;
+
+export const destinationSettings = z.discriminatedUnion('type', [...fileDestinations]);
 export type DestinationSettings = z.output<typeof destinationSettings>;
+export type FileDestinationSettings = z.output<(typeof fileDestinations)[number]>;
+
+/** The settings of a destination that takes files, or nothing. */
+export function fileSettings(settings: DestinationSettings): FileDestinationSettings | undefined {
+  return 'publish' in settings ? settings : undefined;
+}
+
+/** What a destination that takes rows needs of the pipeline, or nothing. */
+export function rowNeeds(settings: DestinationSettings): RowNeeds | undefined {
+  switch (settings.type) {
+    default:
+      return undefined;
+  }
+}
+
+export async function openRowDestination(settings: DestinationSettings): Promise<RowDestination> {
+  switch (settings.type) {
+    default:
+      throw new Error(`A ${settings.type} destination takes files.`);
+  }
+}
 
 /** An adapter and its driver load only when a job uses them. */
 export async function openDestination(settings: DestinationSettings): Promise<FileDestination> {
@@ -31,5 +55,7 @@ export async function openDestination(settings: DestinationSettings): Promise<Fi
       return (await import('./s3/index.ts')).openS3(settings);
     case 'directory':
       return (await import('./directory/index.ts')).openDirectory(settings);
+    default:
+      throw new Error('This destination takes rows.');
   }
 }

@@ -6,6 +6,8 @@ import type { Field, ReadOptions } from '../sources/source.ts';
 /** What templates, transforms and hooks know of a window. It is the same for every slice and every retry. */
 export interface WindowInfo extends Range {
   job: string;
+  /** In a job with `source.tables`. */
+  table?: string | undefined;
   number: number;
   /** `late` holds records that appeared behind the position; `resend` holds copies of files sent before. */
   kind: 'next' | 'manual' | 'late' | 'resend';

@@ -3,6 +3,8 @@ import type { Queue, Task } from '../pipeline/tasks.ts';
 
 /** Uploads mostly wait for the shared connections; this only bounds how many delivery records are in memory. */
 const UPLOADS = 16;
+/** Plans of different tables, which mostly wait for the disk and the source. */
+const PLANS = 16;
 
 /** Runs tasks in this process. A delayed task is not kept: `wakeAt` says when the next run is worth making. */
 export class LocalQueue implements Queue {
@@ -11,12 +13,12 @@ export class LocalQueue implements Queue {
   readonly #run: (task: Task) => Promise<void>;
   readonly #limits: Record<Task['type'], LimitFunction>;
   /** The latest task under each name, and whether it has begun. */
-  readonly #latest = new Map<string, { done: Promise<void>; begun: boolean }>();
+  readonly #latest = new Map<string, { done: Promise<void>; text: string; begun: boolean }>();
 
   /** `run` must not throw. */
   constructor(slices: number, run: (task: Task) => Promise<void>) {
     this.#run = run;
-    this.#limits = { plan: pLimit(1), slice: pLimit(slices), upload: pLimit(UPLOADS) };
+    this.#limits = { plan: pLimit(PLANS), slice: pLimit(slices), upload: pLimit(UPLOADS) };
   }
 
   async send(tasks: Task[], delayMs = 0): Promise<void> {
@@ -32,11 +34,12 @@ export class LocalQueue implements Queue {
     while (this.#latest.size > 0) await Promise.all([...this.#latest.values()].map(({ done }) => done));
   }
 
-  /** Tasks for one slice never overlap, and one that is still waiting stands for its doubles. */
+  /** Tasks for one slice, or one job's plans, never overlap, and one that is still waiting stands for its doubles. */
   #add(task: Task): void {
-    const name = task.type === 'plan' ? JSON.stringify(task) : `${task.type}/${task.window}/${task.slice}`;
+    const name = task.type === 'plan' ? `plan ${task.job}` : `${task.type} ${task.job} ${task.window} ${task.slice}`;
+    const text = JSON.stringify(task);
     const earlier = this.#latest.get(name);
-    if (earlier && !earlier.begun) return;
+    if (earlier?.text === text && !earlier.begun) return;
     const begin = (): Promise<void> => {
       entry.begun = true;
       return this.#run(task);
@@ -44,7 +47,7 @@ export class LocalQueue implements Queue {
     const done = (earlier?.done ?? Promise.resolve())
       .then(() => this.#limits[task.type](begin))
       .then(() => void (this.#latest.get(name) === entry && this.#latest.delete(name)));
-    const entry = { done, begun: false };
+    const entry = { done, text, begun: false };
     this.#latest.set(name, entry);
   }
 }

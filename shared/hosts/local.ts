@@ -1,22 +1,26 @@
 import { setMaxListeners } from 'node:events';
 import { type Failure, toFailure } from '../errors.ts';
 import type { Counts } from '../formats/output.ts';
+import { memberName } from '../job/members.ts';
 import type { Job } from '../job/schema.ts';
 import type { Lease } from '../ledger/records.ts';
 import type { Store } from '../ledger/store.ts';
 import type { ContextOptions } from '../pipeline/context.ts';
 import type { PipelineEvent, Report } from '../pipeline/events.ts';
 import { type Context, inspect, type JobStatus, openContext, type Planned, runTask } from '../pipeline/index.ts';
-import type { PlanTask } from '../pipeline/tasks.ts';
-import { isHeld, keepRenewing, newLease } from '../pipeline/timing.ts';
+import { enrol } from '../pipeline/plan/tables.ts';
+import type { PlanTask, Task } from '../pipeline/tasks.ts';
+import { isHeld, keepRenewing, newLease, POLL_MS } from '../pipeline/timing.ts';
 import { LocalQueue } from './local-queue.ts';
 import { processWorker } from './worker.ts';
 
-const POLL_MS = 200;
-
-export interface RunOptions extends Partial<Pick<PlanTask, 'open' | 'redrive'>>, Pick<ContextOptions, 'adapters'> {
+export interface RunOptions
+  extends Partial<Pick<PlanTask, 'open' | 'redrive' | 'mayWait'>>,
+    Pick<ContextOptions, 'adapters'> {
   job: Job;
   store: Store;
+  /** Only this one of the job's `tables`. */
+  table?: string | undefined;
   report?: Report | undefined;
   /** Stops the run soon and cleanly; the next one takes up the rest. */
   signal?: AbortSignal | undefined;
@@ -45,6 +49,7 @@ function addUp({ windows, counts, delivered }: Totals, event: PipelineEvent): vo
   if (event.type === 'staged')
     for (const name of Object.keys(counts) as (keyof Counts)[]) counts[name] += event.counts[name];
   if (event.type === 'delivered') {
+    counts.quarantined += event.rejected ?? 0;
     delivered.files++;
     delivered.records += event.records;
     delivered.bytes += event.bytes;
@@ -85,35 +90,48 @@ export async function runJob(options: RunOptions): Promise<RunResult> {
     delivered: { files: 0, records: 0, bytes: 0 },
   };
   const failures: Failure[] = [];
+  const nameOf = (table: string | undefined): string => (table === undefined ? job.name : memberName(job.name, table));
+  /** Uploads that wait for other tables' rows. */
+  const blocked: Task[] = [];
   let warming: Promise<unknown> | undefined;
   const report: Report = (event) => {
     addUp(totals, event);
     if (event.type === 'planned' && event.records > 0) {
       const files = Math.max(event.slices, Math.ceil(event.records / (job.files.maxRecords ?? Infinity)));
       warming ??= context.ledger.head().then(
-        ({ outage }) => (outage ? undefined : context.partner.warmUp(files)),
+        ({ outage }) => (outage ? undefined : context.link.warmUp(files)),
         () => {},
       );
     }
-    options.report?.(event);
+    if (event.type === 'failed' && event.failure.blocked && event.window && event.slice) {
+      blocked.push({ type: 'upload', job: nameOf(event.table), window: event.window, slice: event.slice, now: true });
+    } else options.report?.(event);
   };
   const queue = new LocalQueue(job.source.connections, async (task) => {
     if (!worker.signal.aborted) await runTask(context, task).catch((error) => failures.push(toFailure(error)));
   });
   const context = openContext({ job, store, queue, worker, report, adapters });
 
+  const own = options.table === undefined ? context : context.member(options.table);
   const endTurn = await takeTurn(context);
+  const startedAt = worker.now();
   try {
-    await options.prepare?.(context);
-    await queue.send([{ type: 'plan', job: job.name, open, redrive }]);
+    if (options.table !== undefined) await enrol(context, options.table);
+    await options.prepare?.(own);
+    await queue.send([{ type: 'plan', job: nameOf(options.table), open, redrive, mayWait: options.mayWait }]);
+    await queue.drained();
+    for (let before = 0; blocked.length > 0 && totals.delivered.files > before; await queue.drained()) {
+      before = totals.delivered.files;
+      await queue.send(blocked.splice(0));
+    }
   } finally {
     await queue.drained();
     await warming;
     await Promise.all([context.close(), endTurn()]);
   }
 
-  const status = await inspect(context);
-  failures.push(...status.problems);
+  const status = await inspect(own);
+  failures.push(...status.problems, ...status.losses.filter(({ at }) => Date.parse(at) >= startedAt));
   const { windows, files } = status.undelivered;
   if (failures.length === 0 && (windows + files > 0 || worker.signal.aborted)) {
     const message = worker.signal.aborted ? 'The run was stopped.' : 'Some files are not yet delivered.';

@@ -35,4 +35,6 @@ export type Job = z.output<typeof jobSchema> & {
   name: string;
   /** The job file's path as it should appear in a command that a message suggests. */
   file: string;
+  /** Set on the member that stands for one of a job's `tables`. */
+  table?: string | undefined;
 };

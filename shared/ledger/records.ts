@@ -8,6 +8,11 @@ import type { Field, Horizon, Piece, Tally } from '../sources/source.ts';
 
 /** One a job: the position, and all that a tick needs to find the work that is open. */
 export interface Head {
+  /** Tells this ledger from an earlier one of the same job. */
+  id?: string | undefined;
+  /** In a job with `tables`, whose members have heads of their own: all that it ever took, and those it no longer takes. */
+  tables?: string[] | undefined;
+  retired?: string[] | undefined;
   /** What the position refers to. */
   identity?: Record<string, string> | undefined;
   cursorKind?: CursorKind | undefined;
@@ -25,6 +30,8 @@ export interface Head {
   spans: Span[];
   /** Ranges with late records that cannot be picked out, since the source has no key. */
   strays: (Range & { records: number })[];
+  /** The latest reports of data that left the source before it was exported. */
+  losses?: { at: number; message: string }[] | undefined;
   outage?: Outage | undefined;
   lastPlan?: PlanNotes | undefined;
   /** Delivered windows whose backups, and whose records, are still kept: oldest first. */
@@ -94,6 +101,7 @@ export interface ClosedRun {
 
 export interface WindowRecord {
   info: WindowInfo;
+  /** Files are numbered and delivered one after another, and after those of earlier windows. */
   ordered: boolean;
   fields: Field[];
   parameters?: JsonObject | undefined;
@@ -110,6 +118,8 @@ export interface Slice extends Piece {
   state: 'waiting' | 'reading' | 'staged' | 'delivered';
   /** Its keys include the cursor, and its range becomes a span. */
   tracked?: boolean | undefined;
+  /** It lies past the window's end, for a destination that reads ahead. */
+  ahead?: boolean | undefined;
   /** In a late window: the span to repair. */
   span?: Pick<Span, 'id' | 'keys' | 'records' | 'indices'> | undefined;
   /** In a resend: the files to copy. No `paths` means all of that slice's. */
@@ -136,6 +146,7 @@ export interface SliceResult {
   keys?: string | undefined;
   tally?: Tally | undefined;
   strays?: number | undefined;
+  losses?: string[] | undefined;
 }
 
 /** Written once, by the attempt that wins its slice: either its files or the pieces that replace it. */
@@ -172,6 +183,9 @@ export interface Delivery {
 
 export interface DeliveryFile extends StagedFile {
   path: string;
+  seq?: number | undefined;
+  /** Records that a row destination could not take, which are in quarantine. */
+  rejected?: number | undefined;
   /** `claimed`: a direct write to the final name has begun. */
   state: 'pending' | 'claimed' | 'intent' | 'delivered' | 'unconfirmed';
   /** With an intent: the whole file that is to be published. */

@@ -8,7 +8,8 @@ const quote = (word: string): string => (/^[\w@%+=:,./-]+$/.test(word) ? word : 
 /** A command for this job and ledger, ready to paste into a shell. */
 export function commandFor({ job, store }: LedgerContext, command: string, ...flags: string[]): string {
   const state = store.location === DEFAULT_STATE ? [] : ['--state', store.location];
-  return ['ferry', command, job.file, ...flags, ...state].map(quote).join(' ');
+  const table = job.table === undefined ? [] : ['--table', job.table];
+  return ['ferry', command, job.file, ...table, ...flags, ...state].map(quote).join(' ');
 }
 
 export function rangeFlags({ from, to }: Range): string[] {

@@ -1,13 +1,15 @@
-import type { FileDestination } from '../destinations/destination.ts';
-import { openDestination } from '../destinations/registry.ts';
+import type { FileDestination, FileSession } from '../destinations/destination.ts';
+import { openDestination, openRowDestination, rowNeeds } from '../destinations/registry.ts';
+import type { RowSession } from '../destinations/rows.ts';
 import { type Failure, toFailure } from '../errors.ts';
 import type { Output } from '../formats/output.ts';
+import { memberJob, memberName } from '../job/members.ts';
 import type { Job } from '../job/schema.ts';
 import { Ledger } from '../ledger/ledger.ts';
 import type { Store } from '../ledger/store.ts';
 import type { WindowHooks } from '../records/hooks.ts';
-import { openSource } from '../sources/registry.ts';
-import type { Description, Source } from '../sources/source.ts';
+import { openCatalog, openSource } from '../sources/registry.ts';
+import type { Catalog, Description, Source } from '../sources/source.ts';
 import type { PipelineEvent, Report } from './events.ts';
 import type { Queue } from './tasks.ts';
 import { Partner } from './upload/partner.ts';
@@ -15,7 +17,7 @@ import type { Worker } from './worker.ts';
 
 /** Enough to read and steer a job's ledger. It needs none of the job's secrets. */
 export interface LedgerContext {
-  job: Pick<Job, 'name' | 'file'>;
+  job: Pick<Job, 'name' | 'file' | 'table'>;
   store: Store;
   ledger: Ledger;
   worker: Worker;
@@ -26,7 +28,13 @@ export interface Context extends LedgerContext {
   job: Job;
   queue: Queue;
   report: Report;
-  partner: Partner;
+  /** The connections to a destination that takes files, to one that takes rows, and to whichever the job has. */
+  partner: Partner<FileSession>;
+  target: Partner<RowSession>;
+  link: Partner<FileSession> | Partner<RowSession>;
+  /** The context of one of the job's `tables`. It shares this one's connections, and closes with it. */
+  member(table: string): Context;
+  catalog(): Promise<Catalog>;
   source(): Promise<Source>;
   description(): Promise<Description>;
   output(): Promise<Output>;
@@ -55,31 +63,72 @@ function lazy<T>(open: () => Promise<T>): { (): Promise<T>; opened?: Promise<T> 
   return get;
 }
 
-export function openContext({ job, store, queue, worker, report, adapters }: ContextOptions): Context {
-  const base = openLedger(job, store, worker);
-  const source = lazy(async () => adapters?.source ?? openSource(job.source, job));
-  const description = lazy(async () => (await source()).describe());
-  const destination = lazy(async () => adapters?.destination ?? openDestination(job.destination));
-  const partner = new Partner(base, job.destination, destination);
+export function memberLedger({ job, store, worker }: LedgerContext, table: string): LedgerContext {
+  return openLedger({ name: memberName(job.name, table), file: job.file, table }, store, worker);
+}
+
+/** A row destination takes staged files of its batch size. */
+function withBatchSize(job: Job): Job {
+  const maxRecords = job.files.maxRecords ?? rowNeeds(job.destination)?.batchSize;
+  return { ...job, files: { ...job.files, maxRecords } };
+}
+
+export function openContext(options: ContextOptions): Context {
+  const { store, queue, worker, adapters } = options;
+  const root = withBatchSize(options.job);
+  const base = openLedger(root, store, worker);
+  const partner = new Partner(
+    base,
+    root.destination,
+    lazy(async () => adapters?.destination ?? openDestination(root.destination)),
+  );
+  const target = new Partner(
+    base,
+    root.destination,
+    lazy(() => openRowDestination(root.destination)),
+  );
+  const link = rowNeeds(root.destination) ? target : partner;
+  const catalog = lazy(() => openCatalog(root.source, root.timezone));
+  const ownSource = lazy(async () => adapters?.source ?? openSource(root.source, root));
   const records = lazy(() => import('../records/index.ts'));
-  return {
-    ...base,
-    job,
-    queue,
-    report,
-    partner,
-    source,
-    description,
-    output: lazy(async () => (await import('../formats/index.ts')).openOutput(job, await description())),
-    hooks: lazy(async () => (job.hooks ? (await records()).loadWindowHooks(job) : {})),
-    close: async () => {
-      await Promise.allSettled([
-        partner.close(),
-        source.opened?.then((opened) => opened.close()),
-        job.hooks && records().then(({ closeHooks }) => closeHooks(job)),
-      ]);
-    },
-  };
+  const members = new Map<string, Context>();
+
+  function member(table: string): Context {
+    const known = members.get(table);
+    if (known) return known;
+    const job = memberJob(root, table);
+    const key = 'key' in job.source ? job.source.key : undefined;
+    const context = contextOf(
+      job,
+      memberLedger(base, table),
+      lazy(async () => (await catalog()).open(table, key, job)),
+    );
+    members.set(table, context);
+    return context;
+  }
+
+  async function close(): Promise<void> {
+    const jobs = [root, ...Array.from(members.values(), ({ job }) => job)];
+    await Promise.allSettled([
+      link.close(),
+      ownSource.opened?.then((opened) => opened.close()),
+      catalog.opened?.then((opened) => opened.close()),
+      root.hooks && records().then(({ closeHooks }) => Promise.all(jobs.map(closeHooks))),
+    ]);
+  }
+
+  function contextOf(job: Job, ledger: LedgerContext, source: () => Promise<Source>): Context {
+    const description = lazy(async () => (await source()).describe());
+    return {
+      ...ledger,
+      ...{ job, queue, partner, target, link, member, catalog, source, description, close },
+      report: (event) => options.report({ ...event, table: job.table }),
+      output: lazy(async () => (await import('../formats/index.ts')).openOutput(job, await description())),
+      hooks: lazy(async () => (job.hooks ? (await records()).loadWindowHooks(job) : {})),
+    };
+  }
+
+  return contextOf(root, base, ownSource);
 }
 
 /** Tells the host and the `onError` hook. */

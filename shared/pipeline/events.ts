@@ -13,9 +13,9 @@ export type PipelineEvent =
   | ({ type: 'reading'; records: number } & InSlice)
   | ({ type: 'staged'; counts: Counts; files: number; bytes: number } & InSlice)
   | ({ type: 'split'; slices: number } & InSlice)
-  | ({ type: 'delivered'; file: string; records: number; bytes: number } & InSlice)
+  | ({ type: 'delivered'; file: string; records: number; bytes: number; rejected?: number | undefined } & InSlice)
   | ({ type: 'unconfirmed'; file: string } & InSlice)
   | { type: 'closed'; window: WindowInfo; records: number; files: number }
   | ({ type: 'failed'; step: 'plan' | 'slice' | 'upload'; failure: Failure; parked?: boolean } & Partial<InSlice>);
 
-export type Report = (event: PipelineEvent) => void;
+export type Report = (event: PipelineEvent & { table?: string | undefined }) => void;

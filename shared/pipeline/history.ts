@@ -1,7 +1,7 @@
 import pMap, { pMapIterable } from 'p-map';
 import type { Counts, WindowInfo } from '../formats/output.ts';
 import type { Delivery, DeliveryFile, Head, WindowRecord } from '../ledger/records.ts';
-import type { LedgerContext } from './context.ts';
+import { type LedgerContext, memberLedger } from './context.ts';
 import { findOpen, totalOf } from './window.ts';
 
 const WINDOWS_AT_ONCE = 32;
@@ -84,7 +84,12 @@ export function hasName({ path }: { path: string }, name: string): boolean {
 /** Every sending of a file, given by its name or its path, newest first: the last is the original. */
 export async function findFile(context: LedgerContext, name: string): Promise<SentFile[]> {
   const found: SentFile[] = [];
-  const windows = windowsOf(context, await context.ledger.head());
+  const head = await context.ledger.head();
+  for (const table of head.tables ?? []) {
+    const own = await findFile(memberLedger(context, table), name);
+    if (own.length > 0) return own;
+  }
+  const windows = windowsOf(context, head);
   for await (const files of pMapIterable(windows, (window) => filesOf(context, window), {
     concurrency: WINDOWS_AT_ONCE,
   })) {

@@ -1,6 +1,7 @@
 import { posix } from 'node:path';
 import { DateTime } from 'luxon';
 import { toDateTime } from '../cursor.ts';
+import { fileSettings } from '../destinations/registry.ts';
 import { FerryError, toFailure } from '../errors.ts';
 import type { WindowInfo } from '../formats/output.ts';
 import { extensionOf } from '../formats/settings.ts';
@@ -31,8 +32,8 @@ function tellsSecondsApart(formats: (string | undefined)[]): boolean {
   return steps.every((step) => spell(base.plus(step)) !== spell(base));
 }
 
-function mistakeIn(key: keyof NameSettings, template: string, folder: string): string | undefined {
-  const known = key === 'name' ? [...WINDOW_NAMES, 'seq'] : WINDOW_NAMES;
+function mistakeIn(key: keyof NameSettings, template: string, folder: string, hasTables: boolean): string | undefined {
+  const known = [...WINDOW_NAMES, ...(hasTables ? ['table'] : []), ...(key === 'name' ? ['seq'] : [])];
   const placeholders = placeholdersOf(template);
   for (const { name, format } of placeholders) {
     if (!known.includes(name) && !name.startsWith('values.')) {
@@ -51,6 +52,9 @@ function mistakeIn(key: keyof NameSettings, template: string, folder: string): s
     return 'This gives every file of a window the same name. Add {seq}, such as {seq:6}.';
   }
   const all = [...placeholders, ...placeholdersOf(folder)];
+  if (hasTables && !all.some(({ name }) => name === 'table' || name === 'job')) {
+    return 'This can give two tables the same name. Add {table}.';
+  }
   const times = all.filter(({ name }) => name === 'time').map(({ format }) => format);
   if (!all.some(({ name }) => name === 'window') && !tellsSecondsApart(times)) {
     return `This can give two windows the same name. ${UNIQUE_WINDOW}`;
@@ -61,12 +65,12 @@ function mistakeIn(key: keyof NameSettings, template: string, folder: string): s
 }
 
 /** Paths start at `files`. */
-export function checkNames(files: NameSettings): { path: string[]; message: string }[] {
+export function checkNames(files: NameSettings, hasTables = false): { path: string[]; message: string }[] {
   return (['folder', 'name', 'manifest', 'doneMarker'] as const).flatMap((key) => {
     const template = files[key];
     let message: string | undefined;
     try {
-      message = template && mistakeIn(key, template, files.folder ?? '');
+      message = template && mistakeIn(key, template, files.folder ?? '', hasTables);
     } catch (error) {
       const failure = toFailure(error);
       message = `${failure.message} ${failure.next}`;
@@ -91,6 +95,16 @@ function refuseName(message: string): never {
   });
 }
 
+/** `{job}` tells a job's tables apart unless `{table}` does. */
+function jobLabel({ files }: Job, { job, table }: WindowInfo): string {
+  const templates = [files.name, files.manifest, files.doneMarker];
+  const named =
+    files.folder?.includes('{table}') || templates.every((template) => template?.includes('{table}') ?? true);
+  return table === undefined || named
+    ? job
+    : `${job}_${table.replace(/[/\\\p{Cc}]/gu, (character) => encodeURIComponent(character))}`;
+}
+
 function lookUp(job: Job, window: WindowInfo, seq: number, name: string): TemplateValue | undefined {
   if (name === 'time' || name === 'from' || name === 'to') {
     const value = window[name];
@@ -100,7 +114,14 @@ function lookUp(job: Job, window: WindowInfo, seq: number, name: string): Templa
   }
   const value = name.startsWith('values.')
     ? window.values[name.slice('values.'.length)]
-    : { job: window.job, window: window.number, kind: window.kind, ext: extensionOf(job.files), seq }[name];
+    : {
+        job: jobLabel(job, window),
+        table: window.table,
+        window: window.number,
+        kind: window.kind,
+        ext: extensionOf(job.files),
+        seq,
+      }[name];
   return typeof value === 'string' || typeof value === 'number' ? value : undefined;
 }
 
@@ -128,7 +149,10 @@ export function pathOf(job: Job, window: WindowInfo, name: string): string {
 
 /** It says nothing of the final name, so that no pattern of the partner's matches it. */
 export function temporaryPath(job: Job, path: string, attempt: string, index: number): string {
-  return posix.join(job.destination.temporaryDirectory ?? posix.dirname(path), `.ferry-${attempt}-${index}.part`);
+  return posix.join(
+    fileSettings(job.destination)?.temporaryDirectory ?? posix.dirname(path),
+    `.ferry-${attempt}-${index}.part`,
+  );
 }
 
 /** A time for a new window that is later than the last one's, also on the wall clock when that is put back. */

@@ -65,6 +65,11 @@ function spansOf(window: WindowRecord, since: number, lookback: number): Span[] 
   return spans;
 }
 
+/** The span at the position stays, since records can still get that very value, as on a `date` cursor. */
+export function hasExpired({ position }: Head, { until, to, repair }: Span, checkedAt: number): boolean {
+  return until <= checkedAt && to !== position && repair === undefined;
+}
+
 function applyRepair(head: Head, { span: repaired, from, to, result, abandoned }: Slice, checkedAt: number): void {
   const span = head.spans.find(({ id }) => id === repaired?.id);
   if (!span || !result) return;
@@ -73,7 +78,7 @@ function applyRepair(head: Head, { span: repaired, from, to, result, abandoned }
   span.records += result.counts.read;
   span.tally = result.tally;
   span.repair = undefined;
-  if (abandoned || span.until <= checkedAt) head.spans.splice(head.spans.indexOf(span), 1);
+  if (abandoned || hasExpired(head, span, checkedAt)) head.spans.splice(head.spans.indexOf(span), 1);
 }
 
 /** Notes what a window that is fully read means for later rechecks. */

@@ -1,9 +1,11 @@
 import pMap from 'p-map';
 import { describeRange, toDateTime } from '../cursor.ts';
-import type { Failure } from '../errors.ts';
+import { type Failure, toFailure } from '../errors.ts';
+import { parseMemberName } from '../job/members.ts';
 import type { Delivery, Head, OpenWindow, PlanNotes, Slice } from '../ledger/records.ts';
 import { commandFor, rangeFlags } from './command.ts';
-import type { LedgerContext } from './context.ts';
+import { type LedgerContext, memberLedger } from './context.ts';
+import { addTables } from './status-tables.ts';
 import { isSettled } from './upload/files.ts';
 import { readWindow } from './window.ts';
 
@@ -38,6 +40,11 @@ export interface JobStatus {
   parkedFiles: number;
   unconfirmedFiles: number;
   problems: Problem[];
+  /** The latest reports of data that left the source before it could be exported. */
+  losses: { at: string; message: string }[];
+  /** In a job with `tables`, each one's own status. The job's figures then sum them up. */
+  tables?: JobStatus[] | undefined;
+  table?: string | undefined;
 }
 
 const iso = (millis: number): string => new Date(millis).toISOString();
@@ -46,7 +53,7 @@ const count = (amount: number, noun: string): string =>
 const sample = (names: string[]): string =>
   names.slice(0, 3).join(', ') + (names.length > 3 ? ` and ${names.length - 3} more` : '');
 
-function headProblems(context: LedgerContext, { lastPlan, strays, outage }: Head): Problem[] {
+function headProblems(context: LedgerContext, { lastPlan, strays, outage, open }: Head): Problem[] {
   const problems: Problem[] = [];
   const { failure, heldBy, missing, full } = lastPlan ?? {};
   const run = commandFor(context, 'run');
@@ -79,7 +86,7 @@ function headProblems(context: LedgerContext, { lastPlan, strays, outage }: Head
       next: `Set source.key for the future. To export that whole range again: ${commandFor(context, 'run', ...rangeFlags({ from, to }))}`,
     });
   }
-  if (outage) {
+  if (outage && open.some(({ state }) => state !== 'unconfirmed')) {
     const next = `${outage.failure.next ?? ''} The files stay staged; to send them now: ${commandFor(context, 'retry')}`;
     problems.push({
       about: 'outage',
@@ -162,7 +169,7 @@ export async function inspect(context: LedgerContext): Promise<JobStatus> {
   const deliveredTo = oldestNext ? oldestNext.from : position;
   const deliveredAt = deliveredTo && cursorKind !== 'number' ? toDateTime(deliveredTo, timezone).toMillis() : undefined;
   const status: JobStatus = {
-    job: context.job.name,
+    ...parseMemberName(context.job.name),
     position,
     deliveredTo,
     lagSeconds:
@@ -176,6 +183,7 @@ export async function inspect(context: LedgerContext): Promise<JobStatus> {
     parkedFiles: 0,
     unconfirmedFiles: 0,
     problems: headProblems(context, head),
+    losses: head.losses?.map(({ at, message }) => ({ at: iso(at), message })) ?? [],
   };
   const detailed = new Set(head.open.filter((entry, index) => index < DETAILED_WINDOWS || entry.state !== 'staged'));
   for (const { files, bytes } of head.open.filter((entry) => !detailed.has(entry))) {
@@ -188,5 +196,16 @@ export async function inspect(context: LedgerContext): Promise<JobStatus> {
   status.parkedFiles = filesAbout('parked');
   status.unconfirmedFiles = filesAbout('unconfirmed');
   status.problems.push(...new Map(found.map((problem) => [problem.message, problem])).values());
+  if (head.tables) {
+    const inspectTable = async (table: string): Promise<JobStatus> => {
+      const member = memberLedger(context, table);
+      return inspect(member).catch((error) => ({
+        ...status,
+        table,
+        problems: [{ about: 'plan', ...toFailure(error) }],
+      }));
+    };
+    addTables(status, await pMap(head.tables, inspectTable, { concurrency: 16 }), new Set(head.retired));
+  }
   return status;
 }

@@ -7,6 +7,8 @@ export interface PlanTask {
   open: 'next' | 'behind' | 'none' | ManualWindow;
   /** Which unfinished work to send again: what is `overdue`, `all` of it, or all of it `now`, with no retry delay. */
   redrive: 'overdue' | 'all' | 'now';
+  /** Another tick comes soon, so a source that rolls files may wait for one to fill. */
+  mayWait?: boolean | undefined;
   /** Tasks that share an id open one window between them, so that a doubled event exports nothing twice. */
   id?: string | undefined;
 }
@@ -29,6 +31,8 @@ export interface SliceRef {
 interface SliceWork extends SliceRef {
   /** Does not wait out the delay that an earlier failure set. */
   now?: boolean | undefined;
+  /** How often this task has found every connection taken. */
+  waits?: number | undefined;
 }
 
 export interface SliceTask extends SliceWork {
@@ -37,8 +41,6 @@ export interface SliceTask extends SliceWork {
 
 export interface UploadTask extends SliceWork {
   type: 'upload';
-  /** How often this task has found every connection taken. */
-  waits?: number | undefined;
 }
 
 export type Task = PlanTask | SliceTask | UploadTask;

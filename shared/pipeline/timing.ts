@@ -7,6 +7,9 @@ import type { Worker } from './worker.ts';
 export const OVERDUE_MS = 20 * 60_000;
 /** The waits between the tries that a task makes itself, after a fault that may pass at once. */
 export const PROMPT_RETRIES_MS = [100, 1000];
+/** How often a process looks whether other workers have made room. */
+export const POLL_MS = 200;
+const LONGEST_BUSY_WAIT_MS = 30_000;
 const LEASE_MS = 120_000;
 const LONGEST_BACKOFF_MS = 15 * 60_000;
 const DEFAULT_INTERVAL_MS = 30_000;
@@ -33,6 +36,11 @@ export function nextRetry(job: Job, worker: Worker, earlierFailures: number, fai
   const grown = first * 2 ** Math.min(earlierFailures, 30) * (1 + worker.random() / 4);
   const wait = Math.max(first, Math.min(grown, LONGEST_BACKOFF_MS * (1 - worker.random() / 5)));
   return { failures: earlierFailures + 1, notBefore: worker.now() + Math.round(wait), failure };
+}
+
+/** How long a task stays in the queue after it has found every connection taken so many times. */
+export function busyDelay(worker: Worker, waits: number): number {
+  return Math.min(LONGEST_BUSY_WAIT_MS, 500 * 2 ** waits) * (0.5 + worker.random() / 2);
 }
 
 /** Queues and clocks are not exact, so a task that comes a moment early counts as on time. */

@@ -34,6 +34,7 @@ export function toSlices(pieces: Piece[], parent?: Slice): Slice[] {
     part,
     records,
     tracked: parent?.tracked,
+    ahead: parent?.ahead,
   }));
 }
 

@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { elasticsearchSettings } from './elasticsearch/settings.ts';
 import { postgresSettings } from './postgres/settings.ts';
-import type { Source, SourceOptions } from './source.ts';
+import type { Catalog, Source, SourceOptions } from './source.ts';
 
 export const sourceSettings = z.discriminatedUnion('type', [elasticsearchSettings, postgresSettings]);
 export type SourceSettings = z.output<typeof sourceSettings>;
@@ -14,4 +14,9 @@ export async function openSource(settings: SourceSettings, options: SourceOption
     case 'postgres':
       return (await import('./postgres/index.ts')).openPostgres(settings, options);
   }
+}
+
+/** For a source with `tables`. */
+export async function openCatalog(settings: SourceSettings, _timezone: string): Promise<Catalog> {
+  throw new Error(`A ${settings.type} source has no tables.`);
 }

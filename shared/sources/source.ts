@@ -16,6 +16,12 @@ export interface Field {
   type: 'text' | 'integer' | 'decimal' | 'float' | 'boolean' | 'timestamp' | 'local' | 'date' | 'json';
   precision?: number | undefined;
   scale?: number | undefined;
+  /** The source's own spelling of the type, such as `varchar(20)`. */
+  native?: string | undefined;
+  nullable?: boolean | undefined;
+  /** Its place in the source's key, and whether it is the cursor. The pipeline sets these; a rename keeps them. */
+  key?: number | undefined;
+  cursor?: boolean | undefined;
 }
 
 export interface Description {
@@ -25,6 +31,8 @@ export interface Description {
   identity: Record<string, string>;
   /** Whether `Batch.keys` tell records apart. Where they do not, a tracked read gives the cursor value as the key. */
   keyed: boolean;
+  /** The fields that make up the key, where it is made of fields. */
+  key?: string[] | undefined;
   shapes: Shape[];
 }
 
@@ -51,6 +59,14 @@ export interface Horizon {
   memo?: Json | undefined;
   /** What keeps `to` behind where `endOffset` alone would put it. `since` is an ISO time. */
   heldBy?: { what: string; since: string } | undefined;
+  /**
+   * From a source whose state is its `memo`: the window's pieces, in place of a `cut`. The memo is saved in the same
+   * write as the window. `more` says that the window stops short of what is there.
+   */
+  pieces?: Piece[] | undefined;
+  more?: boolean | undefined;
+  /** Data that is gone for good before it could be exported, each as a sentence. */
+  losses?: string[] | undefined;
 }
 
 /**
@@ -72,6 +88,8 @@ export interface ReadOptions {
   metadata?: boolean | undefined;
   /** Gets, before the read ends, what `tally` gives for the very records read. It never covers a record not read. */
   onTally?: ((tally: Tally) => void) | undefined;
+  /** Hears, as a sentence, of records in the scope that are gone for good. The read then goes on without them. */
+  onLoss?: ((message: string) => void) | undefined;
   signal: AbortSignal;
 }
 
@@ -83,8 +101,10 @@ export interface Source {
   describe(): Promise<Description>;
   /** The fields that records of the scope can have, in a stable order. */
   fields(scope: Scope): Promise<Field[]>;
-  /** By the source's clock where it has one. It may wait a second or two for open transactions to end. */
-  horizon(memo: Json | undefined): Promise<Horizon>;
+  /** By the source's clock where it has one. It may wait a second or two for open transactions to end.
+   * `mayWait` says that another call comes soon, so that a source which rolls files may wait for one to fill.
+   */
+  horizon(memo: Json | undefined, mayWait?: boolean): Promise<Horizon>;
   count(scope: Scope): Promise<number>;
   /** How many records have no cursor value. */
   countMissing(scope: Scope): Promise<number>;
@@ -101,5 +121,22 @@ export interface Source {
   tally(scopes: Scope[]): Promise<Tally[]>;
   /** What else `ferry check` should say of this source, such as a cursor with no index. */
   check(): Promise<Finding[]>;
+  close(): Promise<void>;
+}
+
+export interface TableInfo {
+  /** As `source.table` takes it: with its schema only outside the default one. */
+  name: string;
+  key?: string[] | undefined;
+  /** The column most likely to grow as rows are written or changed, for `ferry init` to propose. */
+  cursor?: string | undefined;
+}
+
+/** A database's tables, which share one set of connections. */
+export interface Catalog {
+  /** Those that the role can read, each after the tables that it refers to where that can be. */
+  tables(): Promise<TableInfo[]>;
+  /** Closing the source leaves the connections open. */
+  open(table: string, key: string[] | undefined, options: SourceOptions): Source;
   close(): Promise<void>;
 }

@@ -30,7 +30,7 @@ export async function plan(context: Context, task: PlanTask): Promise<Planned | 
   const notes: PlanNotes = { at: context.worker.now() };
   let planned: Planned | undefined;
   try {
-    ({ planned, heldBy: notes.heldBy } = await planNext(context, head, task.id));
+    ({ planned, heldBy: notes.heldBy } = await planNext(context, head, task));
     const [leftOut] = await Promise.all([countLeftOut(context), recheck(context, head)]);
     Object.assign(notes, leftOut);
   } catch (error) {

@@ -1,9 +1,12 @@
 import { type CursorKind, compareCursors, justBefore, parseCursor, type Range, toDateTime } from '../../cursor.ts';
+import { rowNeeds } from '../../destinations/registry.ts';
 import type { Job } from '../../job/schema.ts';
 import type { Head, PlanNotes } from '../../ledger/records.ts';
 import type { Horizon, Piece } from '../../sources/source.ts';
 import type { Context } from '../context.ts';
+import { noteLosses } from '../losses.ts';
 import { addSpan } from '../spans.ts';
+import type { PlanTask } from '../tasks.ts';
 import { toSlices } from '../window.ts';
 import { chooseIndices, cutWindow } from './cut.ts';
 import { checkIdentity } from './identity.ts';
@@ -47,9 +50,9 @@ export function lowerBound(job: Job, head: Head, kind: CursorKind): { from?: str
 }
 
 /** Works out the next window and changes nothing. */
-export async function findNextWindow(context: Context, head: Head): Promise<NextWindow> {
+export async function findNextWindow(context: Context, head: Head, mayWait = false): Promise<NextWindow> {
   const { cursorKind } = await context.description();
-  const horizon = cursorKind ? await (await context.source()).horizon(head.memo) : {};
+  const horizon = cursorKind ? await (await context.source()).horizon(head.memo, mayWait) : {};
   const { from, shown } = cursorKind ? lowerBound(context.job, head, cursorKind) : {};
   if (
     cursorKind &&
@@ -65,7 +68,8 @@ export async function findNextWindow(context: Context, head: Head): Promise<Next
     };
   }
   const indices = await chooseIndices(context, head, 'next', { from: shown, to: horizon.to });
-  const pieces = await cutWindow(context, { from, to: horizon.to, indices }, cursorKind !== undefined);
+  const pieces =
+    horizon.pieces ?? (await cutWindow(context, { from, to: horizon.to, indices }, cursorKind !== undefined));
   const to = pieces.at(-1)?.to ?? horizon.to;
   const moves = cursorKind !== undefined;
   return {
@@ -75,7 +79,7 @@ export async function findNextWindow(context: Context, head: Head): Promise<Next
     indices,
     horizon,
     moves,
-    behind: to !== horizon.to,
+    behind: horizon.more ?? to !== horizon.to,
   };
 }
 
@@ -95,9 +99,10 @@ function isTracked(
 export async function planNext(
   context: Context,
   head: Head,
-  id: string | undefined,
+  task: PlanTask,
 ): Promise<{ planned?: Planned | undefined; heldBy?: Horizon['heldBy'] }> {
   const { job, ledger, worker } = context;
+  const { id } = task;
   const repeated = await findRequested(context, head, id);
   if (repeated) return { planned: repeated, heldBy: head.lastPlan?.heldBy };
   const identity = await checkIdentity(context, head);
@@ -109,14 +114,15 @@ export async function planNext(
       edited.behind = true;
       return true;
     });
-    return hasRoom(job, current) ? planNext(context, current, id) : {};
+    return hasRoom(job, current) ? planNext(context, current, task) : {};
   }
 
-  const next = await findNextWindow(context, head);
+  const next = await findNextWindow(context, head, task.mayWait);
   const { range, indices, horizon } = next;
   const advance = (current: Head): boolean => {
     if (current.position !== head.position || current.paused || !hasRoom(job, current)) return false;
     Object.assign(current, { identity, cursorKind, timezone: job.timezone, memo: horizon.memo, behind: next.behind });
+    noteLosses(current, horizon.losses, worker.now());
     if (!next.moves) return true;
     current.position = range.to;
     if (next.pieces.length === 0 && job.cursor && isTracked(context, cursorKind, next, range.to)) {
@@ -126,14 +132,17 @@ export async function planNext(
     }
     return true;
   };
-  if (next.pieces.length === 0 && !job.files.empty) {
+  const readsAhead = job.cursor && range.to !== undefined && !next.behind && rowNeeds(job.destination)?.readsAhead;
+  const ahead = readsAhead ? await cutWindow(context, { from: range.to, indices }, false) : [];
+  if (next.pieces.length + ahead.length === 0 && !job.files.empty) {
     await ledger.editHead(advance);
     return { heldBy: horizon.heldBy };
   }
-  const slices = toSlices(next.pieces).map((slice) => ({
-    ...slice,
-    tracked: isTracked(context, cursorKind, next, slice.to),
-  }));
+  const slices = toSlices([...next.pieces, ...ahead]).map((slice, index) =>
+    index < next.pieces.length
+      ? { ...slice, tracked: isTracked(context, cursorKind, next, slice.to) }
+      : { ...slice, ahead: true },
+  );
   const claim = (current: Head): typeof slices | undefined => (advance(current) ? structuredClone(slices) : undefined);
   const planned = await openWindow(context, head, { kind: 'next', range: next.shown, id, indices, claim });
   return { planned, heldBy: horizon.heldBy };

@@ -1,12 +1,16 @@
 import type { Range } from '../../cursor.ts';
+import { rowNeeds } from '../../destinations/registry.ts';
 import { FerryError } from '../../errors.ts';
 import type { WindowInfo } from '../../formats/output.ts';
+import { parseMemberName } from '../../job/members.ts';
 import type { JsonObject } from '../../json.ts';
 import type { Head, Slice, WindowRecord } from '../../ledger/records.ts';
+import type { Field, Scope } from '../../sources/source.ts';
 import type { Context } from '../context.ts';
 import { nextWindowTime } from '../names.ts';
 import { OVERDUE_MS } from '../timing.ts';
 import { sendSlices, startSlices } from '../window.ts';
+import { uniqueId } from '../worker.ts';
 import type { Planned } from './index.ts';
 
 const REMEMBERED_REQUESTS = 50;
@@ -35,9 +39,24 @@ export async function describeWindow(
 ): Promise<WindowInfo> {
   const { job, worker } = context;
   const time = nextWindowTime(worker.now(), head.lastTime, job.timezone);
-  const facts = { job: job.name, number: head.nextWindow, kind, from: range.from, to: range.to, time };
+  const facts = { ...parseMemberName(job.name), number: head.nextWindow, kind, from: range.from, to: range.to, time };
   const values = kind === 'resend' ? undefined : await (await context.hooks()).beforeWindow?.(facts);
   return { ...facts, values: values ?? {} };
+}
+
+/** The source's fields, with its key and cursor marked, if the format or the destination needs them. */
+export async function windowFields(context: Context, scope: Scope): Promise<Field[]> {
+  const { job } = context;
+  if (!(await context.output()).needsFields && !rowNeeds(job.destination)) return [];
+  const { key = [] } = await context.description();
+  return (await (await context.source()).fields(scope)).map((field) => {
+    const name = field.path.join('.');
+    return {
+      ...field,
+      key: key.includes(name) ? key.indexOf(name) : undefined,
+      cursor: name === job.cursor?.field || undefined,
+    };
+  });
 }
 
 function summarize({ info, slices }: WindowRecord): Planned {
@@ -60,8 +79,8 @@ export async function findRequested(
 export async function openWindow(context: Context, known: Head, draft: Draft): Promise<Planned | undefined> {
   const { job, ledger, worker } = context;
   const { kind, range, parameters, indices, id = `${worker.id}/${worker.now()}/${worker.random()}` } = draft;
-  const needsFields = kind !== 'resend' && (await context.output()).needsFields;
-  const fields = needsFields ? await (await context.source()).fields({ ...range, parameters, indices }) : [];
+  const fields = kind === 'resend' ? [] : await windowFields(context, { ...range, parameters, indices });
+  const ordered = job.files.order === 'cursor' || Boolean(rowNeeds(job.destination)?.inOrder);
   let head = known;
   for (let races = 0; races < MAX_RACES; races++) {
     const info = await describeWindow(context, head, kind, range);
@@ -73,7 +92,7 @@ export async function openWindow(context: Context, known: Head, draft: Draft): P
       wanted = slices !== undefined;
       if (!slices) return false;
       const now = worker.now();
-      window = { info, ordered: job.files.order === 'cursor', fields, parameters, indices, slices, numbered: 0 };
+      window = { info, ordered, fields, parameters, indices, slices, numbered: 0 };
       startSlices(job, window, now);
       const { number, from } = info;
       current.open.push({
@@ -88,6 +107,7 @@ export async function openWindow(context: Context, known: Head, draft: Draft): P
         plan: window,
       });
       current.requests = [...current.requests.slice(1 - REMEMBERED_REQUESTS), [id, number]];
+      current.id ??= uniqueId(worker);
       current.nextWindow++;
       current.lastTime = info.time;
       return true;

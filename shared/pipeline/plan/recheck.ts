@@ -1,6 +1,6 @@
-import type { Head, Slice } from '../../ledger/records.ts';
+import type { Head, Slice, Span } from '../../ledger/records.ts';
 import type { Context } from '../context.ts';
-import { sameTally } from '../spans.ts';
+import { hasExpired, sameTally } from '../spans.ts';
 import { openWindow } from './open.ts';
 
 /**
@@ -13,22 +13,18 @@ export async function recheck(context: Context, head: Head): Promise<void> {
   const checkedAt = context.worker.now();
   const tallies = await (await context.source()).tally(spans.map(({ from, to, indices }) => ({ from, to, indices })));
   const changed = spans.filter(({ tally }, index) => !tally || !sameTally(tally, tallies[index] ?? {}));
-  const expired = new Set(
-    spans.filter((span) => span.until <= checkedAt && !changed.includes(span)).map(({ id }) => id),
-  );
-  if (expired.size > 0) {
+  const clean = new Set(spans.filter((span) => !changed.includes(span)).map(({ id }) => id));
+  const isDone = (current: Head, span: Span): boolean => clean.has(span.id) && hasExpired(current, span, checkedAt);
+  if (spans.some((span) => isDone(head, span))) {
     await context.ledger.editHead((current) => {
-      current.spans = current.spans.filter(
-        ({ id, until, repair }) => !expired.has(id) || until > checkedAt || repair !== undefined,
-      );
+      current.spans = current.spans.filter((span) => !isDone(current, span));
     });
   }
   if (changed.length === 0) return;
 
   const ids = new Set(changed.map(({ id }) => id));
   const latest = await context.ledger.head();
-  const due = (current: Head): Head['spans'] =>
-    current.spans.filter(({ id, repair }) => ids.has(id) && repair === undefined);
+  const due = (current: Head): Span[] => current.spans.filter(({ id, repair }) => ids.has(id) && repair === undefined);
   await openWindow(context, latest, {
     kind: 'late',
     range: { from: changed[0]?.from, to: due(latest).at(-1)?.to },

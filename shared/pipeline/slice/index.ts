@@ -80,7 +80,7 @@ async function split({ context, window, slice }: Work, wanted: number): Promise<
   const perFile = context.job.files.maxRecords ?? 1;
   return source.cut(scope, {
     records: records > perFile ? records - (records % perFile) : records,
-    ordered: window.ordered,
+    ordered: context.job.files.order === 'cursor',
   });
 }
 

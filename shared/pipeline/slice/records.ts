@@ -17,7 +17,7 @@ export interface Reading {
   onProgress(records: number): void;
 }
 
-type Notes = Pick<SliceResult, 'tally' | 'strays'>;
+type Notes = Pick<SliceResult, 'tally' | 'strays' | 'losses'>;
 
 /** The records that a span has gained. Keys alone are read first, since most changes are only records leaving. */
 async function* lateBatches(
@@ -66,9 +66,10 @@ export async function stageRecords(context: Context, reading: Reading): Promise<
   const options: ReadOptions = {
     ...output.request,
     tracked: slice.tracked ?? false,
-    ordered: window.ordered,
+    ordered: job.files.order === 'cursor',
     signal,
     onTally: (tally) => (notes.tally = tally),
+    onLoss: (message) => (notes.losses = [...(notes.losses ?? []), message]),
   };
   const { maxRecordsPerSecond, connections } = job.source;
   const pace = pacer(

@@ -1,8 +1,9 @@
+import { rowNeeds } from '../../destinations/registry.ts';
 import { FerryError } from '../../errors.ts';
 import { keyIn } from '../../ledger/keys.ts';
 import type { Delivery, DeliveryFile, Slice, WindowRecord } from '../../ledger/records.ts';
 import { commandFor, rangeFlags } from '../command.ts';
-import type { Context, LedgerContext } from '../context.ts';
+import { type Context, type LedgerContext, memberLedger } from '../context.ts';
 import { filesOf, findFile, hasName, type SentFile } from '../history.ts';
 import type { Planned } from '../plan/index.ts';
 import { openWindow } from '../plan/open.ts';
@@ -15,7 +16,8 @@ async function editDeliveries(context: LedgerContext, edit: (delivery: Delivery)
   const { ledger } = context;
   const paths: string[] = [];
   const windows = new Set<number>();
-  for (const entry of (await ledger.head()).open) {
+  const head = await ledger.head();
+  for (const entry of head.open) {
     const { slices } = await readWindow(context, entry);
     for (const { id } of slices.filter(({ state, unconfirmed }) => state === 'staged' || unconfirmed)) {
       let changed: DeliveryFile[] = [];
@@ -29,6 +31,7 @@ async function editDeliveries(context: LedgerContext, edit: (delivery: Delivery)
     }
   }
   if (windows.size > 0) await markDue(context, windows);
+  for (const table of head.tables ?? []) paths.push(...(await editDeliveries(memberLedger(context, table), edit)));
   return paths;
 }
 
@@ -95,6 +98,11 @@ export async function resend(
   what: { window: number } | { file: string },
 ): Promise<Planned | undefined> {
   const { ledger, store } = context;
+  if (rowNeeds(context.job.destination)) {
+    throw new FerryError('usage', 'An old file could put old values over newer ones at this destination.', {
+      next: `Read the range from the source again: ${commandFor(context, 'run', '--from', 'A', '--to', 'B')}`,
+    });
+  }
   const files = await chooseFiles(context, what);
   const original = files[0]?.window;
   if (!original) return undefined;

@@ -1,5 +1,6 @@
 import { createHash } from 'node:crypto';
 import type { FileSession } from '../../destinations/destination.ts';
+import { fileSettings } from '../../destinations/registry.ts';
 import { FerryError, kindOf } from '../../errors.ts';
 import type { DeliveryFile, StagedFile } from '../../ledger/records.ts';
 import { MissingBlob } from '../../ledger/store.ts';
@@ -21,9 +22,9 @@ function damaged({ store }: Context, file: DeliveryFile, how: string): FerryErro
 }
 
 /** A staged file's bytes. It fails rather than end if they are not the ones that were committed. */
-async function* stagedBytes(context: Context, file: DeliveryFile, signal: AbortSignal): AsyncIterable<Buffer> {
+export async function* stagedBytes(context: Context, file: DeliveryFile, signal: AbortSignal): AsyncIterable<Buffer> {
   const hash = createHash('sha256');
-  const step = context.job.destination.maxBytesPerSecond ? PACED_BYTES : Infinity;
+  const step = fileSettings(context.job.destination)?.maxBytesPerSecond ? PACED_BYTES : Infinity;
   try {
     for await (const chunk of file.blob ? context.store.readBlob(file.blob) : [Buffer.from(file.text ?? '')]) {
       hash.update(chunk);

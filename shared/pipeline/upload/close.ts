@@ -4,6 +4,7 @@ import type { Commit, Delivery, OpenWindow, WindowRecord } from '../../ledger/re
 import { MissingBlob } from '../../ledger/store.ts';
 import type { Context } from '../context.ts';
 import { filesOf } from '../history.ts';
+import { noteLosses } from '../losses.ts';
 import { shelve } from '../plan/prune.ts';
 import { trackWindow } from '../spans.ts';
 import type { Task } from '../tasks.ts';
@@ -25,6 +26,11 @@ export async function noteStaged(context: Context, entry: OpenWindow, window: Wi
       files: window.numbered,
       bytes: totalOf(window.slices, ({ bytes }) => bytes),
     });
+    noteLosses(
+      current,
+      window.slices.flatMap(({ result }) => result?.losses ?? []),
+      context.worker.now(),
+    );
     trackWindow(current, window, open.openedAt, context.job.cursor?.lookback ?? 0);
     return true;
   });
@@ -70,15 +76,13 @@ async function clearStaged({ ledger, store }: Context, { info, slices }: WindowR
   await store.remove((await store.list(ledger.keys.folder('staged', info.number))).filter((key) => !kept.has(key)));
 }
 
-/** In cursor order, a window waits for those before it. */
-export function isWaitedFor(earlier: OpenWindow, entry: OpenWindow): boolean {
-  return (
-    earlier.number < entry.number && earlier.state !== 'unconfirmed' && earlier.kind === 'next' && entry.kind === 'next'
-  );
+/** An ordered window waits for those before it. */
+export function firstInLine(open: OpenWindow[]): OpenWindow | undefined {
+  return open.find(({ state }) => state !== 'unconfirmed');
 }
 
 async function releaseNext(context: Context, open: OpenWindow[]): Promise<void> {
-  const entry = open.find(({ kind, state }) => kind === 'next' && state !== 'unconfirmed');
+  const entry = firstInLine(open);
   const slice = entry && (await readWindow(context, entry)).slices.find(({ state }) => state !== 'delivered');
   if (!entry || slice?.state !== 'staged') return;
   const task: Task = { type: 'upload', job: context.job.name, window: entry.number, slice: slice.id };

@@ -1,8 +1,8 @@
 import { FerryError, kindOf, toFailure } from '../../errors.ts';
-import type { Delivery, Head } from '../../ledger/records.ts';
+import type { Delivery, Head, WindowRecord } from '../../ledger/records.ts';
 import { type Context, reportFailure } from '../context.ts';
 import type { UploadTask } from '../tasks.ts';
-import { isDue, nextRetry, PROMPT_RETRIES_MS, type TimeLimit } from '../timing.ts';
+import { busyDelay, isDue, nextRetry, POLL_MS, PROMPT_RETRIES_MS, type TimeLimit } from '../timing.ts';
 import { findOpen } from '../window.ts';
 import { isSettled } from './files.ts';
 import { Fenced, Journal } from './journal.ts';
@@ -10,16 +10,13 @@ import { endOutage, mayConnect, noteOutage } from './outage.ts';
 import { PartnerDown } from './partner.ts';
 import { sendFiles } from './send.ts';
 
-const POLL_MS = 200;
-const LONGEST_BUSY_WAIT_MS = 30_000;
-
 export interface Work {
   context: Context;
   task: UploadTask;
   head: Head;
   key: string;
   delivery: Delivery;
-  ordered: boolean;
+  window: WindowRecord;
   limit: TimeLimit;
 }
 
@@ -27,8 +24,8 @@ const unsent = ({ files }: Delivery): number => files.filter((file) => !isSettle
 
 /** One attempt at the files. `held`: another worker has them. `over`: this worker has no more to do with them. */
 async function attemptOnce(work: Work): Promise<unknown[] | 'held' | 'over'> {
-  const { context, task, key, ordered, limit } = work;
-  await context.partner.use(async () => {});
+  const { context, task, key, head, window, limit } = work;
+  await context.link.use(async () => {});
   await endOutage(context, work.head, task);
   const journal = await Journal.take(context, key, work.delivery);
   if (!journal) return 'held';
@@ -36,7 +33,7 @@ async function attemptOnce(work: Work): Promise<unknown[] | 'held' | 'over'> {
   try {
     // A worker that slept past the pruning of its window has just made that record anew.
     if (!findOpen(await context.ledger.head(), task.window)) return 'over';
-    errors = await sendFiles({ context, ref: task, journal, ordered, limit });
+    errors = await sendFiles({ context, ref: task, journal, head, window, limit });
     work.delivery = journal.delivery;
     if (unsent(journal.delivery) === 0) Object.assign(journal.delivery, { retry: undefined, parked: undefined });
   } finally {
@@ -72,7 +69,7 @@ async function retryLater({ context, task, head, key, delivery }: Work, error: u
     return;
   }
   const retry = nextRetry(job, worker, delivery.retry?.failures ?? 0, failure);
-  const parked = job.retry.interval === 'off' || retry.failures >= job.retry.attempts;
+  const parked = !failure.blocked && (job.retry.interval === 'off' || retry.failures >= job.retry.attempts);
   await ledger.update<Delivery>(key, (current) =>
     current && unsent(current) > 0 ? { ...current, retry, parked } : undefined,
   );
@@ -83,7 +80,7 @@ async function retryLater({ context, task, head, key, delivery }: Work, error: u
 /** Gets a slice's files to the partner, or arranges the next try. Returns the record once all are settled. */
 export async function deliver(work: Work): Promise<Delivery | undefined> {
   const { context, task, limit } = work;
-  const { partner, queue, worker } = context;
+  const { link, queue, worker } = context;
   const before = unsent(work.delivery);
   if (before === 0) return work.delivery;
   if (work.delivery.parked) return undefined;
@@ -91,18 +88,16 @@ export async function deliver(work: Work): Promise<Delivery | undefined> {
   if (!task.now && !isDue(notBefore, worker)) return void queue.wake?.(notBefore);
   if (!(await mayConnect(context, work.head))) return undefined;
 
-  let result = await partner.reserve(before, () => attemptPromptly(work));
+  const wanted = work.window.ordered && link === context.target ? 1 : before;
+  let result = await link.reserve(wanted, () => attemptPromptly(work));
   // A process can wait for other workers; a function hands the wait to the queue.
   while ((result === 'busy' || result === 'held') && worker.deadline === undefined && !limit.isOver()) {
     await worker.sleep(POLL_MS);
-    result = await partner.reserve(before, () => attemptPromptly(work));
+    result = await link.reserve(wanted, () => attemptPromptly(work));
   }
   if (result === 'busy' && !worker.signal.aborted) {
     const waits = (task.waits ?? 0) + 1;
-    await queue.send(
-      [{ ...task, waits }],
-      Math.min(LONGEST_BUSY_WAIT_MS, 500 * 2 ** waits) * (0.5 + worker.random() / 2),
-    );
+    await queue.send([{ ...task, waits }], busyDelay(worker, waits));
   }
   if (typeof result === 'string') return undefined;
   if (unsent(work.delivery) === 0) return work.delivery;

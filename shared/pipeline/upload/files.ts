@@ -26,7 +26,7 @@ export async function nameFiles(
   const files: DeliveryFile[] = [];
   for (const [index, { checksum, ...file }] of staged.entries()) {
     const path = file.path ?? (await dataPath(context, window, firstSeq + index, file.records));
-    files.push({ ...file, path, state: 'pending' });
+    files.push({ ...file, path, seq: firstSeq + index, state: 'pending' });
     if (!checksum) continue;
     const line = `${checksum.digest}  ${posix.basename(path)}\n`;
     files.push({ ...textFile('checksum', `${path}.${checksum.algorithm}`, line), state: 'pending' });

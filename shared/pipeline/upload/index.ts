@@ -4,7 +4,7 @@ import { type Context, reportFailure } from '../context.ts';
 import type { UploadTask } from '../tasks.ts';
 import { nextRetry, timeLimit } from '../timing.ts';
 import { applyCommit, editWindow, type Found, findSlice } from '../window.ts';
-import { closeWindow, finishSlice, isWaitedFor, noteStaged } from './close.ts';
+import { closeWindow, finishSlice, firstInLine, noteStaged } from './close.ts';
 import { deliver } from './deliver.ts';
 import { isSettled, nameFiles } from './files.ts';
 
@@ -12,7 +12,7 @@ async function isItsTurn({ ledger }: Context, { entry }: Found, window: WindowRe
   if (!window.ordered) return true;
   if (window.slices.find(({ state }) => state !== 'delivered') !== slice) return false;
   // Read afresh: the window before may have closed, and looked for this slice, before it was staged.
-  return !(await ledger.head()).open.some((earlier) => isWaitedFor(earlier, entry));
+  return firstInLine((await ledger.head()).open)?.number === entry.number;
 }
 
 /** Returns the window's record if the slice is now delivered. */
@@ -39,7 +39,7 @@ async function deliverSlice(
   const open = delivery.files.filter(({ state }) => state !== 'delivered');
   if (slice.state === 'delivered' && open.length === slice.unconfirmed && open.every(isSettled)) return window;
   if (slice.state === 'staged' && !(await isItsTurn(context, found, window, slice))) return undefined;
-  delivery = await deliver({ context, task, head, key, delivery, ordered: window.ordered, limit: timeLimit(worker) });
+  delivery = await deliver({ context, task, head, key, delivery, window, limit: timeLimit(worker) });
   return delivery && finishSlice(context, entry, slice.id, delivery, commit.quarantine);
 }
 

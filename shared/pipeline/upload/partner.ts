@@ -1,21 +1,31 @@
-import { createHash } from 'node:crypto';
-import { coalesce } from '../../coalesce.ts';
-import type { FileDestination, FileSession } from '../../destinations/destination.ts';
 import { FerryError, kindOf } from '../../errors.ts';
-import type { Job } from '../../job/schema.ts';
-import type { Holders } from '../../ledger/records.ts';
 import type { LedgerContext } from '../context.ts';
-import { isHeld, keepRenewing, newLease, pacer } from '../timing.ts';
-import { uniqueId } from '../worker.ts';
+import { Slots } from '../slots.ts';
+import { POLL_MS, pacer } from '../timing.ts';
 
 /** Connections that nobody uses go back to the account, for other jobs. */
 const IDLE_MS = 5000;
 /** Tasks that come right after a failed sign-in share its result, rather than each try for itself. */
 const FAILURE_MEMORY_MS = 5000;
 
-interface Line {
-  session: FileSession;
+interface Closable {
+  close(): Promise<void>;
+}
+
+interface Line<Session> {
+  session: Session;
   busy: number;
+}
+
+interface Server<Session> {
+  account: string;
+  filesInFlight: number;
+  connect(): Promise<Session>;
+}
+
+interface Limits {
+  connections: number;
+  maxBytesPerSecond?: number | undefined;
 }
 
 /** A failure to sign in, as against a failure with a file. */
@@ -27,53 +37,65 @@ export class PartnerDown extends FerryError {
 }
 
 /** One worker's connections to the destination, within the cap that all workers on the ledger share. */
-export class Partner {
+export class Partner<Session extends Closable> {
   /** Waits until so many more bytes may be sent. */
   readonly pace: (bytes: number) => Promise<void> | undefined;
   readonly #context: LedgerContext;
-  readonly #settings: Job['destination'];
-  readonly #destination: () => Promise<FileDestination>;
-  readonly #holder: string;
-  #lines: Line[] = [];
+  readonly #settings: Limits;
+  readonly #destination: () => Promise<Server<Session>>;
+  readonly #slots: Slots;
+  #lines: Line<Session>[] = [];
   readonly #connecting = new Set<Promise<void>>();
-  readonly #waiting: { resolve(line: Line): void; reject(error: unknown): void }[] = [];
+  readonly #waiting: { resolve(line: Line<Session>): void; reject(error: unknown): void }[] = [];
   #perLine = 1;
-  #wanted = 0;
-  #granted = 0;
   /** Lower than the grant once the server has turned a further connection away. */
   #tolerated = Infinity;
-  #users = 0;
+  /** The files of all reservations under way. */
+  #demand = 0;
   #down: { error: PartnerDown; until: number } | undefined;
   #idleTimer: NodeJS.Timeout | undefined;
-  #stopRenewing: (() => void) | undefined;
   #closing: Promise<void> | undefined;
 
-  constructor(context: LedgerContext, settings: Job['destination'], destination: () => Promise<FileDestination>) {
+  constructor(context: LedgerContext, settings: Limits, destination: () => Promise<Server<Session>>) {
     this.#context = context;
     this.#settings = settings;
     this.#destination = destination;
-    this.#holder = uniqueId(context.worker);
+    this.#slots = new Slots(context, async () => (await destination()).account, settings.connections);
     this.pace = pacer(context.worker, settings.maxBytesPerSecond);
   }
 
   /** How many calls can be under way at once. */
   get capacity(): number {
-    return Math.max(1, this.#granted) * this.#perLine;
+    return Math.max(1, this.#slots.granted) * this.#perLine;
   }
 
   /** Runs `work` with up to one connection a file reserved. Gives `busy` if other workers hold them all. */
   async reserve<T>(files: number, work: () => Promise<T>): Promise<T | 'busy'> {
     const { connections, maxBytesPerSecond } = this.#settings;
-    this.#users++;
+    this.#demand += files;
     clearTimeout(this.#idleTimer);
     try {
       await this.#closing;
+      this.#perLine = (await this.#destination()).filesInFlight;
       // A cap on the rate holds across workers because one of them at a time has the account.
-      this.#wanted = Math.min(connections, maxBytesPerSecond ? connections : Math.max(this.#wanted, files));
-      if (this.#granted < this.#wanted) await this.#claim();
-      return this.#granted > 0 ? await work() : 'busy';
+      this.#slots.wanted = Math.min(
+        connections,
+        maxBytesPerSecond ? connections : Math.max(this.#slots.wanted, this.#demand),
+      );
+      if (this.#slots.granted < this.#slots.wanted) await this.#slots.claim();
+      return this.#slots.granted > 0 ? await work() : 'busy';
     } finally {
-      if (--this.#users === 0) this.#idleTimer = setTimeout(() => this.close(), IDLE_MS).unref();
+      this.#demand -= files;
+      if (this.#demand === 0) this.#idleTimer = setTimeout(() => this.close(), IDLE_MS).unref();
+    }
+  }
+
+  /** Like `reserve`, but waits for other workers. */
+  async whenFree<T>(files: number, work: () => Promise<T>): Promise<T> {
+    for (const { worker } = this.#context; ; await worker.sleep(POLL_MS)) {
+      worker.signal.throwIfAborted();
+      const result = await this.reserve(files, async () => ({ value: await work() }));
+      if (result !== 'busy') return result.value;
     }
   }
 
@@ -86,8 +108,8 @@ export class Partner {
   }
 
   /** Only within `reserve`. An `urgent` call, one that finishes a file, goes ahead of those that wait to begin one. */
-  async use<T>(work: (session: FileSession) => Promise<T>, urgent = false): Promise<T> {
-    const line = await new Promise<Line>((resolve, reject) => {
+  async use<T>(work: (session: Session) => Promise<T>, urgent = false): Promise<T> {
+    const line = await new Promise<Line<Session>>((resolve, reject) => {
       this.#waiting[urgent ? 'unshift' : 'push']({ resolve, reject });
       this.#dispatch();
     });
@@ -112,38 +134,16 @@ export class Partner {
   }
 
   async #release(): Promise<void> {
-    this.#wanted = 0;
     await Promise.all(this.#connecting);
     await Promise.all(this.#lines.splice(0).map(({ session }) => session.close()));
     this.#tolerated = Infinity;
-    // If this fails, the lease runs out by itself.
-    if (this.#granted > 0) await this.#claim().catch(() => {});
-    this.#granted = 0;
-    this.#stopRenewing?.();
-    this.#stopRenewing = undefined;
+    await this.#slots.release();
   }
-
-  /** Sets this worker's share of the account to what it wants, or to what is free. */
-  readonly #claim = coalesce(async () => {
-    const { ledger, worker } = this.#context;
-    const { account, filesInFlight } = await this.#destination();
-    const key = `accounts/${createHash('sha256').update(account).digest('hex').slice(0, 24)}.json`;
-    const holders = await ledger.update<Holders>(key, (current = {}) => {
-      const others = Object.entries(current).filter(([id, lease]) => id !== this.#holder && isHeld(lease, worker));
-      const free = this.#settings.connections - others.reduce((sum, [, { count }]) => sum + count, 0);
-      const count = Math.min(this.#wanted, free);
-      if (count <= 0 && !current[this.#holder]) return undefined;
-      return Object.fromEntries(count > 0 ? [...others, [this.#holder, { ...newLease(worker), count }]] : others);
-    });
-    this.#perLine = filesInFlight;
-    this.#granted = holders?.[this.#holder]?.count ?? 0;
-    if (this.#granted > 0) this.#stopRenewing ??= keepRenewing(worker, this.#claim);
-  });
 
   /** The first sign-in goes alone, so that a wrong password costs one try. */
   #canConnect(): boolean {
     const [open, opening] = [this.#lines.length, this.#connecting.size];
-    return open === 0 ? opening === 0 : open + opening < Math.min(this.#granted, this.#wanted, this.#tolerated);
+    return open === 0 ? opening === 0 : open + opening < Math.min(this.#slots.granted, this.#tolerated);
   }
 
   #dispatch(): void {
@@ -152,7 +152,7 @@ export class Partner {
       for (const waiter of this.#waiting.splice(0)) waiter.reject(down.error);
     }
     while (this.#waiting.length > 0) {
-      const line = this.#lines.reduce<Line | undefined>(
+      const line = this.#lines.reduce<Line<Session> | undefined>(
         (best, one) => (best && best.busy <= one.busy ? best : one),
         undefined,
       );

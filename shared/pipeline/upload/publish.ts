@@ -1,6 +1,6 @@
 import type { FileSession, Size } from '../../destinations/destination.ts';
 import { FerryError, kindOf, messageOf } from '../../errors.ts';
-import type { DeliveryFile } from '../../ledger/records.ts';
+import type { DeliveryFile, Head, WindowRecord } from '../../ledger/records.ts';
 import type { Context } from '../context.ts';
 import { holdsSameFile, writeWhole } from './body.ts';
 import { Fenced, type Journal } from './journal.ts';
@@ -10,6 +10,8 @@ export type Outcome = 'delivered' | 'unconfirmed';
 export interface Handover {
   context: Context;
   journal: Journal;
+  head: Head;
+  window: WindowRecord;
   file: DeliveryFile;
   /** This attempt's temporary name for the file. */
   temporary: string;

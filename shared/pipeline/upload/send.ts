@@ -1,14 +1,17 @@
 import pMap from 'p-map';
+import { fileSettings } from '../../destinations/registry.ts';
 import { kindOf } from '../../errors.ts';
-import type { DeliveryFile } from '../../ledger/records.ts';
+import type { Job } from '../../job/schema.ts';
+import type { DeliveryFile, Head, WindowRecord } from '../../ledger/records.ts';
 import type { Context } from '../context.ts';
 import { temporaryPath } from '../names.ts';
 import type { SliceRef } from '../tasks.ts';
 import type { TimeLimit } from '../timing.ts';
 import { isSettled } from './files.ts';
 import { Fenced, type Journal } from './journal.ts';
-import { publishByRename, unlessRefused } from './publish.ts';
+import { type Handover, type Outcome, publishByRename, unlessRefused } from './publish.ts';
 import { publishDirectly } from './publish-direct.ts';
+import { publishRows } from './publish-rows.ts';
 
 /** Files that wait for the ledger hold no connection, so more are under way than the connections take. */
 const FILES_AWAITING_LEDGER = 32;
@@ -17,8 +20,17 @@ export interface Round {
   context: Context;
   ref: SliceRef;
   journal: Journal;
-  ordered: boolean;
+  head: Head;
+  window: WindowRecord;
   limit: TimeLimit;
+}
+
+function publisherFor(job: Job, file: DeliveryFile): (handover: Handover) => Promise<Outcome> {
+  const settings = fileSettings(job.destination);
+  if (!settings) return publishRows;
+  // A file is finished in the way that it was begun, even if the job has changed since.
+  const direct = file.state === 'pending' ? settings.publish === 'direct' : file.temporary === undefined;
+  return direct ? publishDirectly : publishByRename;
 }
 
 /** Earlier attempts are fenced by now, so a temporary file of theirs that has no intent will never get one. */
@@ -40,7 +52,8 @@ async function clearLitter({ context, journal }: Round): Promise<void> {
 
 /** Sends a delivery's unsettled files. Returns the errors met, once nothing is under way. */
 export async function sendFiles(round: Round): Promise<unknown[]> {
-  const { context, ref, journal, ordered, limit } = round;
+  const { context, ref, journal, head, window, limit } = round;
+  const { ordered } = window;
   const { job, worker } = context;
   const errors: unknown[] = [];
   const published: Promise<unknown>[] = [];
@@ -52,16 +65,8 @@ export async function sendFiles(round: Round): Promise<unknown[]> {
     const follows = ordered || file.role !== 'data';
     const turn = follows ? published[index - 1] : undefined;
     const temporary = temporaryPath(job, file.path, journal.attempt, index);
-    // An intent is finished in the way that it was begun, even if the job has changed since.
-    const direct = file.state === 'pending' ? job.destination.publish === 'direct' : file.temporary === undefined;
-    const state = await (direct ? publishDirectly : publishByRename)({
-      context,
-      journal,
-      file,
-      temporary,
-      signal: limit.signal,
-      turn,
-    });
+    const handover = { context, journal, head, window, file, temporary, signal: limit.signal, turn };
+    const state = await publisherFor(job, file)(handover);
     Object.assign(file, { state, at: worker.now() });
   }
 
@@ -74,18 +79,25 @@ export async function sendFiles(round: Round): Promise<unknown[]> {
       await journal.save();
       const where = { window: ref.window, slice: ref.slice, file: file.path };
       if (file.state === 'unconfirmed') context.report({ type: 'unconfirmed', ...where });
-      else context.report({ type: 'delivered', ...where, records: file.records, bytes: file.bytes });
+      else
+        context.report({
+          type: 'delivered',
+          ...where,
+          records: file.records - (file.rejected ?? 0),
+          rejected: file.rejected,
+          bytes: file.bytes,
+        });
     } catch (error) {
       if (!skipped && !errors.includes(error) && (error instanceof Fenced || !limit.isOver())) errors.push(error);
     }
   }
 
   try {
-    await clearLitter(round);
+    if (fileSettings(job.destination)) await clearLitter(round);
   } catch (error) {
     return [error];
   }
-  await pMap(journal.delivery.files, send, { concurrency: context.partner.capacity + FILES_AWAITING_LEDGER });
+  await pMap(journal.delivery.files, send, { concurrency: context.link.capacity + FILES_AWAITING_LEDGER });
   if (!limit.isOver() && errors.every((error) => kindOf(error) === 'refused')) journal.delivery.litter = [];
   return errors;
 }

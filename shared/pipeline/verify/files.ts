@@ -1,5 +1,6 @@
 import { posix } from 'node:path';
 import pMap from 'p-map';
+import { fileSettings } from '../../destinations/registry.ts';
 import { kindOf, toFailure } from '../../errors.ts';
 import { keyIn } from '../../ledger/keys.ts';
 import type { WindowRecord } from '../../ledger/records.ts';
@@ -12,7 +13,6 @@ import { dataSlices, totalOf } from '../window.ts';
 import type { Audit, Discrepancy } from './index.ts';
 
 const FILES_AT_ONCE = 8;
-const BUSY_WAIT_MS = 1000;
 
 function checkLedger({ context }: Audit, window: WindowRecord, files: SentFile[]): Discrepancy[] {
   const { number } = window.info;
@@ -87,7 +87,9 @@ async function checkPartner(audit: Audit, files: SentFile[]): Promise<void> {
   const hidden = found.filter((one) => one === 'hidden').length;
   if (hidden > 0) result.unchecked.push(`The partner's server does not let ${hidden} of the files be read.`);
   result.differences = result.differences.concat(found.filter((one) => typeof one === 'object'));
-  for (const folder of new Set(files.map(({ path }) => job.destination.temporaryDirectory ?? posix.dirname(path)))) {
+  for (const folder of new Set(
+    files.map(({ path }) => fileSettings(job.destination)?.temporaryDirectory ?? posix.dirname(path)),
+  )) {
     const names = await partner.use((session) => session.list(folder));
     const temporary = names === 'hidden' ? 0 : names.filter((name) => name.startsWith('.ferry-')).length;
     if (temporary > 0)
@@ -109,14 +111,9 @@ export async function verifyFiles(audit: Audit, oldestFirst: WindowRecord[]): Pr
     );
     for (const file of files) if (file.state === 'delivered') delivered.set(file.path, file);
   }
-  if (delivered.size === 0) return;
+  if (delivered.size === 0 || !fileSettings(context.job.destination)) return;
   try {
-    while (
-      (await context.partner.reserve(delivered.size, () => checkPartner(audit, [...delivered.values()]))) === 'busy'
-    ) {
-      context.worker.signal.throwIfAborted();
-      await context.worker.sleep(BUSY_WAIT_MS);
-    }
+    await context.partner.whenFree(delivered.size, () => checkPartner(audit, [...delivered.values()]));
   } catch (error) {
     if (kindOf(error) === 'usage') throw error;
     const { message, next } = toFailure(error);

@@ -1,10 +1,14 @@
 import { overlaps, type Range } from '../../cursor.ts';
-import type { WindowRecord } from '../../ledger/records.ts';
+import { rowNeeds } from '../../destinations/registry.ts';
+import { toFailure } from '../../errors.ts';
+import { tablesOf } from '../../job/members.ts';
+import type { Head, WindowRecord } from '../../ledger/records.ts';
 import type { Context } from '../context.ts';
 import { windowsOf } from '../history.ts';
 import { checkIdentity } from '../plan/identity.ts';
 import { parseRange } from '../plan/manual.ts';
 import { verifyFiles } from './files.ts';
+import { verifyRows } from './rows.ts';
 import { verifySource } from './source.ts';
 
 export interface VerifyOptions extends Range {
@@ -38,9 +42,33 @@ export interface Audit {
   isWanted(range: Range): boolean;
 }
 
+async function verifyTables(
+  context: Context,
+  { tables = [], retired }: Head,
+  options: VerifyOptions,
+): Promise<Verification> {
+  const total: Verification = { windows: 0, records: 0, files: 0, differences: [], unchecked: [] };
+  for (const table of tables.filter((name) => !retired?.includes(name))) {
+    const own = await verify(context.member(table), options).catch((error) => {
+      total.differences.push({
+        where: 'source',
+        ...toFailure(error),
+        message: `${table}: ${toFailure(error).message}`,
+      });
+    });
+    if (!own) continue;
+    for (const name of ['windows', 'records', 'files'] as const) total[name] += own[name];
+    for (const difference of own.differences)
+      total.differences.push({ ...difference, message: `${table}: ${difference.message}` });
+    total.unchecked.push(...own.unchecked.map((reason) => `${table}: ${reason}`));
+  }
+  return total;
+}
+
 /** Holds the source, the ledger, the staged copies and the partner's folder against each other. It changes nothing. */
 export async function verify(context: Context, typed: VerifyOptions): Promise<Verification> {
   const head = await context.ledger.head();
+  if (tablesOf(context.job)) return verifyTables(context, head, typed);
   await checkIdentity(context, head);
   const { cursorKind = 'number' } = await context.description();
   const options = { ...typed, ...(await parseRange(context, { from: typed.from, to: typed.to })) };
@@ -55,7 +83,7 @@ export async function verify(context: Context, typed: VerifyOptions): Promise<Ve
   for await (const window of windowsOf(context, head)) windows.push(window);
   const wanted = windows.filter(({ info }) => audit.isWanted(info)).reverse();
   result.windows = wanted.length;
-  await verifySource(audit, head, windows);
+  await (rowNeeds(context.job.destination) ? verifyRows(audit, head) : verifySource(audit, head, windows));
   await verifyFiles(audit, wanted);
   return result;
 }

@@ -1,0 +1,63 @@
+import type { Finding } from '../finding.ts';
+import type { WindowInfo } from '../formats/output.ts';
+import type { Field } from '../sources/source.ts';
+
+/** What the pipeline must do for a row destination, known from its settings alone. */
+export interface RowNeeds {
+  /** Files are applied one at a time: windows by number, and each window's files by number. */
+  inOrder: boolean;
+  /** A window also takes the records past its end, which the next one takes again: so a row that keeps changing arrives. */
+  readsAhead: boolean;
+  /** The records in a file, unless the job's `files` says otherwise. */
+  batchSize: number;
+}
+
+/** A staged file of JSON Lines, after the transform and hooks. */
+export interface RowFile {
+  /** Names the job, its table and its ledger. A job that starts over on a new ledger is a new stream. */
+  stream: string;
+  window: WindowInfo;
+  /** With the window's number, its place in the stream. It is the same on every try. */
+  seq: number;
+  records: number;
+  /** The kind of source, which `Field.native` refers to. */
+  sourceType: string;
+  fields: Field[];
+  /** The source's key and cursor, under the names that the records have. */
+  key: string[] | undefined;
+  cursor: string | undefined;
+  /** Chunks that may end inside a line. It throws, rather than end, if the bytes are not the committed ones. */
+  bytes(): AsyncIterable<Buffer>;
+}
+
+export interface ApplyOptions {
+  signal: AbortSignal;
+  /**
+   * For records that the target cannot hold: it throws, or sets them aside, as `onBadRecord` says. Wait for it before
+   * the rest of the file is made final.
+   */
+  reject(records: { record: Buffer; name: string; reason: string }[]): Promise<void>;
+}
+
+/** One connection to a table, index or topic. Errors are classed as for a `FileSession`. */
+export interface RowSession {
+  /**
+   * Returns once the target has all of the file for good. A file may come again, also from a worker that slept while
+   * later ones were applied: that must neither double a record nor put an older version over a newer one.
+   * Throws `Blocked` when rows of another table must arrive first.
+   */
+  apply(file: RowFile, options: ApplyOptions): Promise<void>;
+  /** What the target lacks or holds differently, of records just read from the source; `hidden` if it cannot be read. */
+  compare(file: RowFile): Promise<string[] | 'hidden'>;
+  /** Tries, without changing anything, what `apply` will need. The file has no records. */
+  check(file: RowFile): Promise<Finding[]>;
+  /** Never throws or hangs. */
+  close(): Promise<void>;
+}
+
+export interface RowDestination {
+  /** As for a `FileDestination`. */
+  account: string;
+  filesInFlight: number;
+  connect(): Promise<RowSession>;
+}

@@ -1,0 +1,82 @@
+import { FerryError, toFailure } from '../../errors.ts';
+import { chooseTables, memberName, tablesOf } from '../../job/members.ts';
+import type { Head, PlanNotes } from '../../ledger/records.ts';
+import { type Context, reportFailure } from '../context.ts';
+import type { PlanTask } from '../tasks.ts';
+
+const MAX_TABLES = 5000;
+
+/** The tables that a job takes now, and an error if it names some that are not there. */
+export async function findTables(context: Context): Promise<{ chosen: string[]; error?: FerryError | undefined }> {
+  const found = await (await context.catalog()).tables();
+  const { chosen, unmatched } = chooseTables(
+    tablesOf(context.job) ?? [],
+    found.map(({ name }) => name),
+  );
+  if (chosen.length > MAX_TABLES) {
+    throw new FerryError(
+      'usage',
+      `source.tables matches ${chosen.length} tables, and a job takes up to ${MAX_TABLES}.`,
+      {
+        next: 'Share them among several jobs.',
+      },
+    );
+  }
+  if (unmatched.length === 0) return { chosen };
+  const error = new FerryError(
+    'refused',
+    `No table that this role can read matches ${unmatched.map((name) => `"${name}"`).join(', ')}.`,
+    {
+      next: 'Check the spelling and letter case in source.tables, and the grants.',
+    },
+  );
+  return { chosen, error };
+}
+
+/** Makes sure that a table which a person named is one of the job's, and that the job's ledger lists it. */
+export async function enrol(context: Context, table: string): Promise<void> {
+  if ((await context.ledger.head()).tables?.includes(table)) return;
+  const { chosen } = tablesOf(context.job) ? await findTables(context) : { chosen: [] as string[] };
+  if (!chosen.includes(table)) {
+    throw new FerryError('usage', `"${table}" is not one of the job's tables.`, {
+      next: 'Name one that source.tables takes.',
+    });
+  }
+  await list(context, [table]);
+}
+
+function list({ ledger }: Context, tables: string[]): Promise<Head> {
+  return ledger.editHead((head) => {
+    head.tables = [...new Set([...(head.tables ?? []), ...tables])];
+  });
+}
+
+/** Finds the job's tables afresh and hands the task on to each. One that has gone still finishes what it began. */
+export async function planTables(context: Context, task: PlanTask): Promise<void> {
+  const { job, ledger, queue, worker } = context;
+  let head = await ledger.head();
+  let chosen: string[] = [];
+  if (typeof task.open === 'object') {
+    ({ chosen } = await findTables(context));
+    head = await list(context, chosen);
+  } else if (task.open === 'next' && !head.paused) {
+    const notes: PlanNotes = { at: worker.now() };
+    const found = await findTables(context).catch((error) => ({ chosen: [], error }));
+    chosen = found.chosen;
+    if (found.error) {
+      notes.failure = toFailure(found.error);
+      await reportFailure(context, { step: 'plan', failure: notes.failure });
+    }
+    head = await ledger.editHead((current) => {
+      current.lastPlan = notes;
+      current.tables = [...new Set([...chosen, ...(current.tables ?? [])])];
+      if (chosen.length > 0) current.retired = current.tables.slice(chosen.length);
+    });
+  }
+  const current = new Set(chosen);
+  const idle = head.paused || task.open === 'none' ? 'none' : 'behind';
+  const tasks = (head.tables ?? []).map(
+    (table): PlanTask => ({ ...task, job: memberName(job.name, table), open: current.has(table) ? task.open : idle }),
+  );
+  if (tasks.length > 0) await queue.send(tasks);
+}
