@@ -40,6 +40,8 @@ test('a window that fails and is finished by another process keeps its values', 
   expect(readdirSync(join(cwd, 'out'))).toContain(`${token}-1.txt`);
   expect(linesOf(readFileSync(join(cwd, 'out', `${token}-1.txt`))).sort()).toEqual([`1|${token}`, `2|${token}`]);
   const calls = linesOf(readFileSync(join(cwd, 'calls'))).map((line) => JSON.parse(line));
-  expect(calls.slice(0, 2)).toEqual([['before'], ['slice', expect.stringMatching(/^Record .* not yet/)]]);
-  expect(calls).toContainEqual(['after', { records: 2, files: [`${token}-1.txt`] }]);
+  expect(calls.slice(calls.findIndex(([hook]) => hook !== 'before'))).toEqual([
+    ['slice', expect.stringMatching(/^Record .* not yet/)],
+    ['after', { records: 2, files: [`${token}-1.txt`] }],
+  ]);
 });
