@@ -12,7 +12,7 @@ export interface Outcome {
 
 type Cause = estypes.ErrorCause | string | undefined;
 
-const RIGHTS = 'Give the user the read and view_index_metadata privileges on the indices.';
+const RIGHTS = 'The user must be allowed to search, scroll and view the metadata of the indices.';
 const HEALTH = "Look at the cluster's health. Nothing is lost: the work is done again.";
 
 /** The outermost cause is often just "all shards failed". */
@@ -28,9 +28,10 @@ function classify(status: number, reason: string): [ErrorKind, string] {
   if (status === 401) return ['unavailable', 'Check username and password, apiKey or aws.'];
   if (status === 403) return ['unavailable', `Check the sign-in. ${RIGHTS}`];
   if (reason.includes('search_context_missing')) return ['transient', `The scroll has expired. ${HEALTH}`];
-  if (reason.includes('index_not_found')) return ['refused', 'Check the spelling of index.'];
+  if (reason.includes('index_not_found')) return ['usage', 'Check the spelling of index.'];
   if (reason.includes('index_closed')) return ['refused', 'Open the index, or leave it out of index.'];
   if (status < 400) return ['refused', 'Redirects are not followed: set url to the address of the cluster itself.'];
+  if (/^(parsing|x_content_parse)_exception/.test(reason)) return ['usage', 'Correct the query in the job file.'];
   if (status === 400) return ['refused', "Check the job's query against the index's mapping."];
   if (status === 408 || status >= 500) return ['transient', HEALTH];
   return ['refused', 'Check that url leads to Elasticsearch or OpenSearch.'];

@@ -84,18 +84,15 @@ export class CursorField {
     return this.kind === 'timestamp' ? toNanos(text) : ticksOf(text, 'down');
   }
 
-  /** OpenSearch wrongly skips documents when it sorts by a `scaled_float`, unless it has to count them all. */
-  get sortNeedsCount(): boolean {
-    return this.#mappings.some(({ type }) => type === 'scaled_float');
-  }
-
-  sort(order: 'asc' | 'desc'): object {
+  sort(order: 'asc' | 'desc'): (object | string)[] {
     const types = this.#mappings.map(({ type }) => type);
     const shared = this.kind === 'timestamp' ? 'date_nanos' : this.step === 1n ? 'double' : 'long';
-    return { [this.name]: { order, unmapped_type: types[0], numeric_type: types.length > 1 ? shared : undefined } };
+    const options = { order, unmapped_type: types[0], numeric_type: types.length > 1 ? shared : undefined };
+    // OpenSearch 2.19 can skip the best hit when a scaled_float is the first key. Under a filter all scores are equal.
+    return [...(types.includes('scaled_float') ? ['_score'] : []), { [this.name]: options }];
   }
 
-  /** The first tick that is not below a hit's value under `sort`. */
+  /** The first tick that is not below a hit's last value under `sort`. */
   ticksOfSortValue(value: number | bigint): bigint {
     if (this.kind === 'timestamp') return BigInt(value) * this.step;
     const single = this.#mappings.every(({ type }) => type === 'float');

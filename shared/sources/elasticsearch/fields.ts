@@ -24,12 +24,16 @@ function typeOf({ type = 'object', format }: Property): Field['type'] {
   return format.split('||').every((one) => iso.test(one)) ? 'timestamp' : 'text';
 }
 
+function precisionOf(property: Property): Pick<Field, 'precision'> {
+  return property.type === 'date_nanos' && typeOf(property) === 'timestamp' ? { precision: 9 } : {};
+}
+
 function* leavesOf(properties: Record<string, Property>, parent: string[]): Generator<Field> {
   for (const [name, property] of Object.entries(properties)) {
     const path = [...parent, name];
     // A nested field is a list of objects, which no path leads through.
     if (property.properties && property.type !== 'nested') yield* leavesOf(property.properties, path);
-    else if (property.type !== 'alias') yield { path, type: typeOf(property) };
+    else if (property.type !== 'alias') yield { path, type: typeOf(property), ...precisionOf(property) };
   }
 }
 
@@ -41,8 +45,8 @@ export async function fieldsOf(view: View): Promise<Field[]> {
   for (const { mappings } of Object.values(indices)) {
     for (const field of leavesOf(mappings.properties ?? {}, [])) {
       const key = field.path.join('\0');
-      const agreed = (fields.get(key) ?? field).type === field.type;
-      fields.set(key, agreed ? field : { ...field, type: 'json' });
+      const known = fields.get(key) ?? field;
+      fields.set(key, known.type === field.type ? { ...known, ...field } : { path: field.path, type: 'json' });
     }
   }
   return [...fields.keys()].sort().map((key) => fields.get(key) as Field);

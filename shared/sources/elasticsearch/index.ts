@@ -152,7 +152,7 @@ class ElasticsearchSource implements Source {
     const view = await new View(this.#client, await this.#targets().of({}, RECENT_INDICES), undefined).load(field);
     if (field === undefined || view.cursor) return view;
     const where = `${this.#names.map(({ text }) => text).join(', ')} on ${this.#client.server}`;
-    throw new FerryError('refused', `No open index of ${where} has a field "${field}" in its mapping.`, {
+    throw new FerryError('usage', `No open index of ${where} has a field "${field}" in its mapping.`, {
       next: 'Check the spelling of cursor.field. Write a field inside an object as event.created.',
     });
   }

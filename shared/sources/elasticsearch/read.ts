@@ -75,7 +75,7 @@ export class Reader {
     const scroll = this.#open(view, selection, {
       size,
       _source: records,
-      sort: [ordered && cursor ? cursor.sort('asc') : '_doc'],
+      sort: ordered && cursor ? cursor.sort('asc') : ['_doc'],
       docvalue_fields: tracked && cursor ? [cursor.docValue()] : undefined,
       aggs: {
         values: cursor && { value_count: { field: cursor.name } },

@@ -14,8 +14,8 @@ const CLOSE_LIST = 93;
 const OPEN = 123;
 const CLOSE = 125;
 
-/** A member's name as its length and second letter, which tell apart all that a hit can have. */
-const code = (name: string): number => name.length * 256 + name.charCodeAt(1);
+/** A member's name as its length and third letter, which tell apart all that a hit can have. */
+const code = (name: string): number => name.length * 256 + name.charCodeAt(2);
 const [ID, INDEX, ROUTING, SOURCE, FIELDS] = ['_id', '_index', '_routing', '_source', 'fields'].map(code);
 
 /** Servers keep a document as it was sent: with its line breaks, and even with comments. */
@@ -143,7 +143,7 @@ export function scanHits(bytes: Buffer, { records, metadata }: ScanOptions): Sca
         at = length;
         break;
       }
-      const member = (value - at - 4) * 256 + (bytes[at + 3] as number);
+      const member = (value - at - 4) * 256 + (bytes[at + 4] as number);
       const first = bytes[value];
       if (member === SOURCE) {
         source = seek(bytes, value, OPEN, OPEN);

@@ -49,14 +49,18 @@ export async function tallyRanges(view: View, ranges: Range[]): Promise<Tally[]>
   const filters = ranges.map((range) => view.cursor?.within(range) ?? { match_all: {} });
   const query = allOf(view.query, { bool: { should: filters, minimum_should_match: 1 } });
   const aggs = { ranges: { filters: { filters }, aggs: { sums: { stats: { field: '_seq_no' } } } } };
-  for (const { index, shard, ranges } of await perShard<{ ranges: { buckets: { sums: Sums }[] } }>(view, query, aggs)) {
-    for (const [at, { sums }] of ranges.buckets.entries()) {
-      if (sums.count === 0) continue;
+  for (const { index, shard, ranges } of await perShard<{ ranges: { buckets: { doc_count: number; sums: Sums }[] } }>(
+    view,
+    query,
+    aggs,
+  )) {
+    for (const [at, { doc_count: count, sums }] of ranges.buckets.entries()) {
+      if (count === 0) continue;
       const tally = tallies[at] as Tally;
       const sum = await exactSum(view, allOf(view.query, filters[at], inIndices([index])), shard, sums);
       // The uuid tells an index from one made anew under its name. Adding the count makes number 0 show too.
-      tally[`${view.indices.get(index)?.uuid.slice(0, 8)}/${shard}`] = String(sum + BigInt(sums.count));
-      tally.count = String(Number(tally.count) + sums.count);
+      tally[`${view.indices.get(index)?.uuid.slice(0, 8)}/${shard}`] = String(sum + BigInt(count));
+      tally.count = String(Number(tally.count) + count);
     }
   }
   return tallies;

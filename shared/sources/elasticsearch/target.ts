@@ -93,7 +93,7 @@ export class Targets {
     const list = async (): Promise<Listing> => {
       const [open, closed] = await Promise.all([named('open'), named('closed')]);
       if (!name.dated || [...open, ...closed].some(name.matches)) return { open, closed };
-      throw new FerryError('refused', `No index on ${this.#client.server} matches "${name.text}", for any date.`, {
+      throw new FerryError('usage', `No index on ${this.#client.server} matches "${name.text}", for any date.`, {
         next: `Check the spelling of index${open[0] ? ` and its date format: there is "${open[0]}"` : ''}.`,
       });
     };

@@ -17,7 +17,7 @@ export interface Search {
 }
 
 export interface Result<Aggregations = unknown> extends Outcome {
-  hits: { total: { value: number; relation: string }; hits: { sort: [number | bigint] }[] };
+  hits: { total: { value: number; relation: string }; hits: { sort: (number | bigint)[] }[] };
   aggregations?: Aggregations;
 }
 
@@ -100,11 +100,13 @@ export class View {
   /** For each entry, the cursor value in ticks of the document that comes after `skip` others, if there is one. */
   async values(wanted: { query: Query; order: 'asc' | 'desc'; skip?: number }[]): Promise<(bigint | undefined)[]> {
     const cursor = this.cursor as CursorField;
-    const bare = { size: 1, stored_fields: '_none_', track_total_hits: cursor.sortNeedsCount };
+    const bare = { size: 1, stored_fields: '_none_', track_total_hits: false };
     const results = await this.search(
-      wanted.map(({ query, order, skip }) => ({ body: { ...bare, query, from: skip, sort: [cursor.sort(order)] } })),
+      wanted.map(({ query, order, skip }) => ({ body: { ...bare, query, from: skip, sort: cursor.sort(order) } })),
     );
-    return results.map(({ hits: { hits } }) => hits[0] && cursor.ticksOfSortValue(hits[0].sort[0]));
+    return results.map(
+      ({ hits: { hits } }) => hits[0] && cursor.ticksOfSortValue(hits[0].sort.at(-1) as number | bigint),
+    );
   }
 
   async #cursorField(name: string): Promise<CursorField | undefined> {

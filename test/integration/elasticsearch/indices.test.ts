@@ -52,7 +52,7 @@ test.each(['-typo', '-typo*', '-{date:yyyyMMdd}', '-2026.01.01,nothing-like-it*'
   await add('2026.01.01', []);
   const source = open({ index: prefix + end }, 'at');
   for (const attempt of [() => source.describe(), () => source.countMissing({}), () => drain(source)]) {
-    await expect(attempt()).rejects.toMatchObject({ kind: 'refused', next: expect.stringContaining('spelling') });
+    await expect(attempt()).rejects.toMatchObject({ kind: 'usage', next: expect.stringContaining('spelling') });
   }
 });
 
@@ -82,6 +82,7 @@ test('documents arrive as stored, on one line', async () => {
     lines: [`${exact}\n`, '{ "a": [1,2],  "c": "/*"}\n', '{ }\n'],
     keys: ['1', '2', '雪\\"\\u0000😀\tr'].map((key) => `${key}\0${index.name}`),
   });
+  expect((await drain(source, {}, { shape: 'keys' })).keys).toEqual((await drain(source)).keys);
   const { lines } = await drain(source, {}, { metadata: true });
   expect(lines.slice(1).map((line) => JSON.parse(line))).toEqual([
     { a: [1, 2], c: '/*', _id: '2', _index: index.name },
@@ -126,8 +127,9 @@ test('fields are the leaves of all mappings', async () => {
     price: { type: 'double' },
   };
   await add('a', [], { mappings: { properties } });
-  await add('b', [], { mappings: { properties: { price: { type: 'keyword' } } } });
+  await add('b', [], { mappings: { properties: { price: { type: 'keyword' }, at: { type: 'date_nanos' } } } });
   const fields = await open({ index: `${prefix}-*` }).fields({});
+  expect(fields[0].precision).toBe(9);
   expect(fields.map(({ path, type }) => `${path.join('/')} ${type}`)).toEqual([
     'at timestamp',
     'buyer/age integer',
