@@ -61,3 +61,8 @@ export interface RowDestination {
   filesInFlight: number;
   connect(): Promise<RowSession>;
 }
+
+/** What a row destination needs from its job, besides its own settings. */
+export interface RowOptions {
+  timezone: string;
+}

@@ -15,7 +15,7 @@ export function windowValue(window: WindowInfo, zone: string, name: string): Tem
   }
   const value = name.startsWith('values.')
     ? window.values[name.slice('values.'.length)]
-    : { job: window.job, window: window.number, kind: window.kind }[name];
+    : { job: window.job, table: window.table, window: window.number, kind: window.kind }[name];
   return typeof value === 'string' || typeof value === 'number' ? value : undefined;
 }
 

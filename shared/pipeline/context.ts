@@ -85,7 +85,7 @@ export function openContext(options: ContextOptions): Context {
   const target = new Partner(
     base,
     root.destination,
-    lazy(() => openRowDestination(root.destination)),
+    lazy(() => openRowDestination(root.destination, root)),
   );
   const link = rowNeeds(root.destination) ? target : partner;
   const catalog = lazy(() => openCatalog(root.source, root.timezone));

@@ -1,10 +1,10 @@
 import { posix } from 'node:path';
 import { DateTime } from 'luxon';
-import { toDateTime } from '../cursor.ts';
 import { fileSettings } from '../destinations/registry.ts';
 import { FerryError, toFailure } from '../errors.ts';
 import type { WindowInfo } from '../formats/output.ts';
 import { extensionOf } from '../formats/settings.ts';
+import { windowValue } from '../formats/window-values.ts';
 import type { Job } from '../job/schema.ts';
 import { formatValue, type Placeholder, placeholdersOf, renderTemplate, type TemplateValue } from '../template.ts';
 
@@ -105,36 +105,14 @@ function jobLabel({ files }: Job, { job, table }: WindowInfo): string {
     : `${job}_${table.replace(/[/\\\p{Cc}]/gu, (character) => encodeURIComponent(character))}`;
 }
 
-function lookUp(job: Job, window: WindowInfo, seq: number, name: string): TemplateValue | undefined {
-  if (name === 'time' || name === 'from' || name === 'to') {
-    const value = window[name];
-    if (value === undefined)
-      return name === 'from' ? DateTime.fromMillis(0, { zone: 'UTC' }) : lookUp(job, window, seq, 'time');
-    return value.includes('T') ? toDateTime(value, job.timezone) : value;
-  }
-  const value = name.startsWith('values.')
-    ? window.values[name.slice('values.'.length)]
-    : {
-        job: jobLabel(job, window),
-        table: window.table,
-        window: window.number,
-        kind: window.kind,
-        ext: extensionOf(job.files),
-        seq,
-      }[name];
-  return typeof value === 'string' || typeof value === 'number' ? value : undefined;
-}
-
 export function renderName(job: Job, window: WindowInfo, template: string, seq = 0): string {
+  const own: Record<string, TemplateValue> = { job: jobLabel(job, window), ext: extensionOf(job.files), seq };
   return renderTemplate(template, ({ name, format }: Placeholder) => {
-    // The first window on a number cursor has no lower bound either.
-    const open = name === 'from' && window.from === undefined && window.to?.includes('T') === false;
-    const value = open ? 0 : lookUp(job, window, seq, name);
+    const value = own[name] ?? windowValue(window, job.timezone, name);
     if (value === undefined) refuseName(`the beforeWindow hook gave no text or number for {${name}}.`);
     const text = formatValue(value, format);
-    return typeof value === 'string' && text.includes('/')
-      ? refuseName(`{${name}} is "${text}", which holds "/".`)
-      : text;
+    if (typeof value === 'string' && text.includes('/')) refuseName(`{${name}} is "${text}", which holds "/".`);
+    return text;
   });
 }
 

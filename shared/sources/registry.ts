@@ -1,9 +1,18 @@
 import { z } from 'zod';
 import { elasticsearchSettings } from './elasticsearch/settings.ts';
+import { fileSettings } from './file/settings.ts';
+import { mysqlSettings } from './mysql/settings.ts';
 import { postgresSettings } from './postgres/settings.ts';
 import type { Catalog, Source, SourceOptions } from './source.ts';
+import { tdengineSettings } from './tdengine/settings.ts';
 
-export const sourceSettings = z.discriminatedUnion('type', [elasticsearchSettings, postgresSettings]);
+export const sourceSettings = z.discriminatedUnion('type', [
+  elasticsearchSettings,
+  postgresSettings,
+  mysqlSettings,
+  fileSettings,
+  tdengineSettings,
+]);
 export type SourceSettings = z.output<typeof sourceSettings>;
 
 /** An adapter and its driver load only when a job uses them. */
@@ -13,10 +22,23 @@ export async function openSource(settings: SourceSettings, options: SourceOption
       return (await import('./elasticsearch/index.ts')).openElasticsearch(settings, options);
     case 'postgres':
       return (await import('./postgres/index.ts')).openPostgres(settings, options);
+    case 'mysql':
+      return (await import('./mysql/index.ts')).openMysql(settings, options);
+    case 'file':
+      return (await import('./file/index.ts')).openFile(settings, options);
+    case 'tdengine':
+      return (await import('./tdengine/index.ts')).openTdengine(settings, options);
   }
 }
 
 /** For a source with `tables`. */
-export async function openCatalog(settings: SourceSettings, _timezone: string): Promise<Catalog> {
-  throw new Error(`A ${settings.type} source has no tables.`);
+export async function openCatalog(settings: SourceSettings, timezone: string): Promise<Catalog> {
+  switch (settings.type) {
+    case 'mysql':
+      return (await import('./mysql/index.ts')).openMysqlCatalog(settings, timezone);
+    case 'tdengine':
+      return (await import('./tdengine/index.ts')).openTdengineCatalog(settings, timezone);
+    default:
+      throw new Error(`A ${settings.type} source has no tables.`);
+  }
 }
