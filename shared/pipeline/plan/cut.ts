@@ -1,8 +1,9 @@
+import type { Range } from '../../cursor.ts';
 import type { Job } from '../../job/schema.ts';
 import type { Head } from '../../ledger/records.ts';
 import type { Piece, Scope } from '../../sources/source.ts';
 import type { Context } from '../context.ts';
-import { describeWindow } from './open.ts';
+import { type Draft, describeWindow } from './open.ts';
 
 const SLICE_RECORDS = 250_000;
 const SLICE_FILES = 500;
@@ -39,12 +40,15 @@ export async function cutWindow(context: Context, scope: Scope, bounded: boolean
   return source.cut(scope, { records: records * Math.ceil(pieces.length / MAX_SLICES), limit, ordered });
 }
 
+/** The `indices` hook is asked before the cut, so its window is described early, and is used if it still fits. */
 export async function chooseIndices(
   context: Context,
   head: Head,
   kind: 'next' | 'manual',
-  scope: Scope,
-): Promise<string[] | undefined> {
+  range: Range,
+): Promise<Pick<Draft, 'indices' | 'described'>> {
   const hooks = await context.hooks();
-  return hooks.indices?.(await describeWindow(context, head, kind, scope));
+  if (!hooks.indices) return {};
+  const described = await describeWindow(context, head, kind, range);
+  return { described, indices: await hooks.indices(described) };
 }

@@ -44,8 +44,16 @@ export async function planManual(
   const repeated = await findRequested(context, head, id);
   if (repeated) return repeated;
   const range = await parseRange(context, typed);
-  const indices = await chooseIndices(context, head, 'manual', range);
+  const { indices, described } = await chooseIndices(context, head, 'manual', range);
   const pieces = await cutWindow(context, { ...range, parameters, indices }, false);
   if (pieces.length === 0 && !job.files.empty) return undefined;
-  return openWindow(context, head, { kind: 'manual', range, id, parameters, indices, claim: () => toSlices(pieces) });
+  return openWindow(context, head, {
+    kind: 'manual',
+    range,
+    id,
+    parameters,
+    indices,
+    described,
+    claim: () => toSlices(pieces),
+  });
 }

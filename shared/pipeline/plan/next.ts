@@ -67,7 +67,7 @@ export async function findNextWindow(context: Context, head: Head, mayWait = fal
       behind: false,
     };
   }
-  const indices = await chooseIndices(context, head, 'next', { from: shown, to: horizon.to });
+  const { indices, described } = await chooseIndices(context, head, 'next', { from: shown, to: horizon.to });
   const pieces =
     horizon.pieces ?? (await cutWindow(context, { from, to: horizon.to, indices }, cursorKind !== undefined));
   const to = pieces.at(-1)?.to ?? horizon.to;

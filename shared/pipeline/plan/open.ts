@@ -23,6 +23,7 @@ export interface Draft {
   id?: string | undefined;
   parameters?: JsonObject | undefined;
   indices?: string[] | undefined;
+  described?: WindowInfo | undefined;
   /**
    * Gives the slices, and makes the changes to the head that belong with opening the window, in the same write.
    * Gives nothing if the window is no longer wanted. It may be called several times.
@@ -83,7 +84,8 @@ export async function openWindow(context: Context, known: Head, draft: Draft): P
   const ordered = job.files.order === 'cursor' || Boolean(rowNeeds(job.destination)?.inOrder);
   let head = known;
   for (let races = 0; races < MAX_RACES; races++) {
-    const info = await describeWindow(context, head, kind, range);
+    const fits = draft.described?.number === head.nextWindow && draft.described.to === range.to;
+    const info = (fits && draft.described) || (await describeWindow(context, head, kind, range));
     let window: WindowRecord | undefined;
     let wanted = true;
     head = await ledger.editHead((current) => {
