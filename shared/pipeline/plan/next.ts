@@ -11,17 +11,16 @@ import { toSlices } from '../window.ts';
 import { chooseIndices, cutWindow } from './cut.ts';
 import { checkIdentity } from './identity.ts';
 import type { Planned } from './index.ts';
-import { findRequested, openWindow } from './open.ts';
+import { type Draft, findRequested, openWindow } from './open.ts';
 
 /** Each open window has an entry in the head, which every task reads. */
 const MAX_OPEN_WINDOWS = 10_000;
 
-export interface NextWindow {
+export interface NextWindow extends Pick<Draft, 'indices' | 'described'> {
   /** As names and messages show it: the first window shows `cursor.start`, and includes that value. */
   shown: Range;
   range: Range;
   pieces: Piece[];
-  indices?: string[] | undefined;
   horizon: Horizon;
   /** The position moves to `range.to`. */
   moves: boolean;
@@ -77,6 +76,7 @@ export async function findNextWindow(context: Context, head: Head, mayWait = fal
     range: { from, to },
     pieces,
     indices,
+    described,
     horizon,
     moves,
     behind: horizon.more ?? to !== horizon.to,
@@ -144,7 +144,14 @@ export async function planNext(
       : { ...slice, ahead: true },
   );
   const claim = (current: Head): typeof slices | undefined => (advance(current) ? structuredClone(slices) : undefined);
-  const planned = await openWindow(context, head, { kind: 'next', range: next.shown, id, indices, claim });
+  const planned = await openWindow(context, head, {
+    kind: 'next',
+    range: next.shown,
+    id,
+    indices,
+    described: next.described,
+    claim,
+  });
   return { planned, heldBy: horizon.heldBy };
 }
 
