@@ -34,6 +34,8 @@ export async function openSource(settings: SourceSettings, options: SourceOption
 /** For a source with `tables`. */
 export async function openCatalog(settings: SourceSettings, timezone: string): Promise<Catalog> {
   switch (settings.type) {
+    case 'postgres':
+      return (await import('./postgres/index.ts')).openPostgresCatalog(settings, timezone);
     case 'mysql':
       return (await import('./mysql/index.ts')).openMysqlCatalog(settings, timezone);
     case 'tdengine':

@@ -9,7 +9,7 @@ export async function checkRelation(
   settings: PostgresSettings,
   options: SourceOptions,
 ): Promise<Finding[]> {
-  const { database, catalog, cursor } = relation;
+  const { database, subject, cursor } = relation;
   const { name, host, encrypted } = database.server;
   const [[version, standby, serverZone] = []] = await relation.select(
     {},
@@ -22,7 +22,7 @@ export async function checkRelation(
   if (!encrypted && !/^(localhost$|127\.|::1$|\/)/.test(host)) {
     warn(`The connection to ${host} is not encrypted.`, 'Add ?sslmode=require to source.url.');
   }
-  if (catalog.key.length === 0) {
+  if (subject.key.length === 0) {
     warn(
       'The source has no key: late rows are found but cannot be sent alone, and rows with one cursor value stay in one slice.',
       'Name the columns that tell rows apart in source.key.',
@@ -39,7 +39,7 @@ export async function checkRelation(
   }
   if (!cursor) return findings;
 
-  const field = `The cursor "${catalog.cursor?.name}"`;
+  const field = `The cursor "${subject.cursor?.name}"`;
   if (!(await relation.isIndexed({}, cursor.sql))) {
     warn(`${field} has no index that gives its order, so each run scans the source.`, 'Create a B-tree index on it.');
   }

@@ -3,6 +3,7 @@ import pg from 'pg';
 import { FerryError } from '../../errors.ts';
 import type { Field } from '../source.ts';
 import type { SqlCursor } from '../sql/relation.ts';
+import type { Type } from './schema.ts';
 
 export interface Column {
   name: string;
@@ -11,6 +12,7 @@ export interface Column {
   wire: string;
   type: Field['type'];
   typeName: string;
+  native: string;
   /** PostgreSQL's type modifier; -1 for none. */
   modifier: number;
   notNull: boolean;
@@ -41,19 +43,20 @@ const TYPES = new Map<number, [Field['type'], wire?: string]>([
   [builtins.INET, ['text', 'abbrev($)']],
 ]);
 
-export function toColumn(field: pg.FieldDef, typeName: string, nested: boolean, notNull: boolean): Column {
+export function toColumn(field: pg.FieldDef, { name: typeName, native, nested }: Type, notNull: boolean): Column {
   const sql = `src.${pg.escapeIdentifier(field.name)}`;
   const [type, wire = '$'] = TYPES.get(field.dataTypeID) ?? (nested ? ['json', 'to_json($)'] : ['text', '$::text']);
   const modifier = field.dataTypeModifier;
-  return { name: field.name, sql, wire: wire.replace('$', () => sql), type, typeName, modifier, notNull };
+  return { name: field.name, sql, wire: wire.replace('$', () => sql), type, typeName, native, modifier, notNull };
 }
 
-export function toField({ name, type, modifier }: Column): Field {
-  if (type !== 'decimal' || modifier < 0) return { path: [name], type };
+export function toField({ name, type, native, modifier, notNull }: Column): Field {
+  const field = { path: [name], type, native, nullable: !notNull };
+  if (type !== 'decimal' || modifier < 0) return field;
   // The scale is a signed 11-bit number; a negative one rounds to tens, hundreds and so on.
   const [precision, scale] = [(modifier - 4) >> 16, ((modifier - 4) << 21) >> 21];
   const places = Math.max(scale, 0);
-  return { path: [name], type, precision: Math.max(precision - scale, 0) + places, scale: places };
+  return { ...field, precision: Math.max(precision - scale, 0) + places, scale: places };
 }
 
 export function toCursor({ name, sql, type, typeName, wire }: Column): SqlCursor {

@@ -16,29 +16,30 @@ export async function horizonOf(
   options: SourceOptions,
   memo: Json | undefined,
 ): Promise<Horizon> {
-  const { cursor, catalog } = relation;
-  if (!cursor || !catalog.cursor) return {};
+  const { cursor, subject } = relation;
+  if (!cursor || !subject.cursor) return {};
   const clock = await readClock(relation);
   const open = async (): Promise<OpenTransaction[]> => (clock.standby ? [] : openTransactions(relation));
+  const slow = relation.database.slowTransactions;
   if (cursor.kind === 'number') {
-    return safeMark({ kind: 'number', mark: await highest(relation, cursor), now: clock.now, open }, memo);
+    return safeMark({ kind: 'number', mark: await highest(relation, cursor), now: clock.now, open, slow }, memo);
   }
 
   const { now, replayed, standby, caughtUp } = clock;
   const horizon: Horizon =
     standby && !caughtUp
       ? { to: replayed, heldBy: { what: 'this standby, which lags behind its primary', since: replayed ?? now } }
-      : await safeMark({ kind: 'timestamp', mark: now, now, open }, memo);
+      : await safeMark({ kind: 'timestamp', mark: now, now, open, slow }, memo);
   if (horizon.to === undefined) return horizon;
   const endOffset = BigInt(Math.round(options.cursor?.endOffset ?? DEFAULT_END_OFFSET_MS)) * 1_000_000n;
-  let nanos = toNanos(horizon.to) - endOffset - tickOf(catalog.cursor);
+  let nanos = toNanos(horizon.to) - endOffset - tickOf(subject.cursor);
   // A standby cannot tell a quiet primary from one that it no longer hears.
   if (replayed !== undefined && toNanos(replayed) < nanos) nanos = toNanos(replayed);
   const instant = fromNanos(nanos, 'timestamp');
   if (cursor.kind === 'timestamp') return { ...horizon, to: instant };
   const wallClock = settledWallClock(instant, options.timezone);
-  const repairsToday = catalog.key.length > 0 && (options.cursor?.lookback ?? 0) >= DAY_MS;
-  return { ...horizon, to: catalog.cursor.type === 'date' ? lastDay(wallClock, repairsToday) : wallClock };
+  const repairsToday = subject.key.length > 0 && (options.cursor?.lookback ?? 0) >= DAY_MS;
+  return { ...horizon, to: subject.cursor.type === 'date' ? lastDay(wallClock, repairsToday) : wallClock };
 }
 
 /** The column's resolution in nanoseconds. A later row may be rounded down by up to this much. */
@@ -73,7 +74,7 @@ async function highest(relation: PostgresRelation, { sql, finite }: SqlCursor): 
  * Any role sees each open transaction as a `virtualxid` lock, even before it writes. Autovacuum is known by having no
  * user. Prepared transactions are listed second, so that one being prepared meanwhile is not missed by both lists.
  */
-async function openTransactions({ database, catalog }: PostgresRelation): Promise<OpenTransaction[]> {
+async function openTransactions({ database, subject }: PostgresRelation): Promise<OpenTransaction[]> {
   // `nextval` takes this lock until its transaction ends, so readers need not hold a serial cursor back.
   const writersOnly = `and l.pid in (select pid from locks where mode = 'RowExclusiveLock')`;
   const { rows } = await database.transaction((transaction) =>
@@ -85,7 +86,7 @@ async function openTransactions({ database, catalog }: PostgresRelation): Promis
       from locks l join pg_stat_activity a using (pid)
       where l.locktype = 'virtualxid' and l.mode = 'ExclusiveLock' and l.granted and l.pid <> pg_backend_pid()
         and a.datname = current_database() and a.usesysid is not null and a.application_name <> '${READER}'
-        and l.pid not in (select pid from pg_stat_replication) ${catalog.serial ? writersOnly : ''}
+        and l.pid not in (select pid from pg_stat_replication) ${subject.serial ? writersOnly : ''}
       union all
       select 'prepared ' || transaction, ${spellInstant('prepared')}, true,
         format('the prepared transaction %L (user %s)', gid, owner)

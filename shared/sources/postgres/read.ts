@@ -3,17 +3,17 @@ import { FerryError } from '../../errors.ts';
 import type { ReadOptions, Scope } from '../source.ts';
 import { inScope } from '../sql/relation.ts';
 import { toTally } from '../sql/tally.ts';
-import { signatureOf } from './catalog.ts';
 import { Encoder, type Layout } from './encoder.ts';
 import { Frames } from './frames.ts';
 import type { PostgresRelation } from './relation.ts';
 import type { Transaction } from './session.ts';
+import { signatureOf } from './subject.ts';
 
 /** The table was altered since it was described. Nothing has been read. */
 export class ColumnsChanged extends FerryError {}
 
 export async function* readRows(relation: PostgresRelation, scope: Scope, options: ReadOptions): AsyncGenerator<Batch> {
-  const { database, cursor, catalog } = relation;
+  const { database, cursor, subject } = relation;
   const { signal } = options;
   const layout = layoutOf(relation, options);
   const encoder = new Encoder(layout);
@@ -24,7 +24,7 @@ export async function* readRows(relation: PostgresRelation, scope: Scope, option
     signal.throwIfAborted();
     const from = await relation.bind(transaction, scope);
     // Binary values mean nothing without their types. From here on the transaction's lock keeps those as they are.
-    if (signatureOf((await transaction.describe(`select * from ${from}`)).fields) !== catalog.signature) {
+    if (signatureOf((await transaction.describe(`select * from ${from}`)).fields) !== subject.signature) {
       throw new ColumnsChanged('transient', `The source's columns changed at ${database.server.name}.`);
     }
     // The hash travels with each row, so the tally is of the very rows read and costs no second scan.
@@ -46,12 +46,12 @@ export async function* readRows(relation: PostgresRelation, scope: Scope, option
   }
 }
 
-function layoutOf({ catalog, version }: PostgresRelation, options: ReadOptions): Layout {
-  const { columns } = catalog;
+function layoutOf({ subject, version }: PostgresRelation, options: ReadOptions): Layout {
+  const { columns } = subject;
   const { shape, tracked } = options;
   const chosen = options.columns?.map((name) => columns.find((column) => column.name === name)) ?? columns;
   const cells = shape === 'keys' ? [] : chosen;
-  const key = [tracked ? version : catalog.key, version].find(({ length }) => length > 0) ?? columns.slice(0, 1);
+  const key = [tracked ? version : subject.key, version].find(({ length }) => length > 0) ?? columns.slice(0, 1);
   const sent = columns.filter((column) => cells.includes(column) || key.includes(column));
   return {
     shape,

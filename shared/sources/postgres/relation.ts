@@ -3,14 +3,14 @@ import type { JsonObject } from '../../json.ts';
 import type { Scope } from '../source.ts';
 import { valuesOf } from '../sql/parameters.ts';
 import type { Relation, Row, SqlCursor } from '../sql/relation.ts';
-import { asSource, type Catalog } from './catalog.ts';
 import { type Column, hashOf, toCursor } from './columns.ts';
 import { bindSettings, settingOf } from './query.ts';
 import type { Database, Transaction } from './session.ts';
+import { asSource, type Subject } from './subject.ts';
 
 export class PostgresRelation implements Relation {
   readonly database: Database;
-  readonly catalog: Catalog;
+  readonly subject: Subject;
   readonly cursor: SqlCursor | undefined;
   readonly key: string[];
   readonly keyMayBeNull: boolean;
@@ -20,10 +20,10 @@ export class PostgresRelation implements Relation {
   readonly quote = pg.escapeLiteral;
   readonly #parameters: JsonObject;
 
-  constructor(database: Database, catalog: Catalog, parameters: JsonObject) {
-    const { key, cursor } = catalog;
+  constructor(database: Database, subject: Subject, parameters: JsonObject) {
+    const { key, cursor } = subject;
     this.database = database;
-    this.catalog = catalog;
+    this.subject = subject;
     this.cursor = cursor && toCursor(cursor);
     this.key = key.map(({ sql }) => sql);
     this.keyMayBeNull = key.some(({ notNull }) => !notNull);
@@ -34,7 +34,7 @@ export class PostgresRelation implements Relation {
 
   /** Binds the scope's parameters for the rest of the transaction, and gives the FROM item that uses them. */
   async bind(transaction: Transaction, scope: Scope): Promise<string> {
-    const { template, parameterTypes } = this.catalog;
+    const { template, parameterTypes } = this.subject;
     const values = valuesOf(template.names, this.#parameters, scope.parameters);
     if (values.length > 0) await transaction.query(...bindSettings(values, parameterTypes));
     return asSource(

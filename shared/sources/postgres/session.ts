@@ -3,6 +3,7 @@ import { Info } from 'luxon';
 import pg from 'pg';
 import { openServer, type Server } from '../../postgres/connection.ts';
 import type { Row } from '../sql/relation.ts';
+import { Schema } from './schema.ts';
 import type { PostgresSettings } from './settings.ts';
 
 /** Marks the transactions that only read for Ferry, so that no job waits for another. */
@@ -16,6 +17,9 @@ export interface Statement {
 /** Read-only transactions. Settings are made inside each, so that a transaction pooler may move between sessions. */
 export class Database {
   readonly server: Server;
+  readonly schema = new Schema();
+  /** See `Observation.slow`. */
+  readonly slowTransactions = new Set<string>();
   readonly #stallTimeout: number;
   readonly #begin: string;
 
@@ -36,6 +40,10 @@ export class Database {
     };
     const sets = Object.entries(pinned).map(([name, value]) => `set local ${name} = ${pg.escapeLiteral(value)};`);
     this.#begin = `begin isolation level read committed read only; ${sets.join(' ')}`;
+  }
+
+  async close(): Promise<void> {
+    if (!this.server.pool.ending) await this.server.pool.end();
   }
 
   /** The caller must `release` it. */

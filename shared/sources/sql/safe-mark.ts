@@ -26,6 +26,8 @@ export interface Observation {
   /** The source's clock. */
   now: string;
   open(): Promise<OpenTransaction[]>;
+  /** The transactions that outlasted the last wait. A database's tables share it, so that they do not each wait. */
+  slow: Set<string>;
 }
 
 const PAUSES_MS = [10, 20, 40, 80, 150, 300, 400];
@@ -38,14 +40,18 @@ export async function safeMark(observation: Observation, stored: Json | undefine
   const earlier = (stored as Memo | undefined) ?? { mark: null, open: {} };
   let open = await observation.open();
   let memo = advance(earlier, open, observation);
-  // One that outlived a whole interval between runs is not worth waiting for.
-  const waitFor = open.some(({ id }) => earlier.open[id]) ? [] : open.map(({ id }) => id);
+  const { slow } = observation;
+  // One that outlived a wait, or a whole interval between runs, is not worth waiting for.
+  const waitFor = open.some(({ id }) => earlier.open[id] || slow.has(id)) ? [] : open.map(({ id }) => id);
   for (const pause of PAUSES_MS) {
     if (!waitFor.some((id) => memo.open[id])) break;
     await sleep(pause);
     open = await observation.open();
     memo = advance(memo, open, observation);
   }
+  const outlasted = waitFor.filter((id) => memo.open[id]);
+  if (outlasted.length > 0) slow.clear();
+  for (const id of outlasted) slow.add(id);
   const to = lowest(observation.kind, memo);
   const holders = open.flatMap(({ id, what }) => {
     const entry = memo.open[id];

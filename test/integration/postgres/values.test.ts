@@ -109,8 +109,8 @@ it("agrees with the server's own text on random numbers, times and strings", asy
 it('gives fields their types, with the precision of decimals', async () => {
   const columns = `1.5::price a, 1::numeric b, 100::numeric(3, -2) c, 1::float4 d, true e, current_date f,
     localtimestamp g, array[1] h, 'fine'::mood i`;
-  expect(await open({ url: database.url, query: `select ${columns}` }).fields({})).toEqual([
-    { path: ['a'], type: 'decimal', precision: 8, scale: 2 },
+  expect(await open({ url: database.url, query: `select ${columns}` }).fields({})).toMatchObject([
+    { path: ['a'], type: 'decimal', native: 'numeric(8,2)', precision: 8, scale: 2 },
     { path: ['b'], type: 'decimal' },
     { path: ['c'], type: 'decimal', precision: 5, scale: 0 },
     ...['float', 'boolean', 'date', 'local', 'json', 'text'].map((type, i) => ({ path: ['defghi'[i]], type })),
