@@ -2,18 +2,13 @@ import type { IncomingMessage } from 'node:http';
 import { encode } from 'node:querystring';
 import { PassThrough, pipeline } from 'node:stream';
 import { buffer } from 'node:stream/consumers';
-// The one part of @elastic/elasticsearch that is needed. Its entry point also loads Arrow, undici and every API,
-// and its transport refuses OpenSearch and retries requests, which would skip a scroll's page.
-import connectionModule from '@elastic/transport/connection/HttpConnection';
 import { isInteger, isSafeNumber, parse, stringify } from 'lossless-json';
 import pRetry from 'p-retry';
 import { FerryError } from '../errors.ts';
+import { type Connection, createConnection } from './connection.ts';
 import { causeIn, connectionFailure, notUnderstood, Overloaded, refusal } from './errors.ts';
 import { addressOf, type ConnectionSettings } from './settings.ts';
 import { createSignIn, type SignIn } from './sign-in.ts';
-
-// Bundlers disagree with Node on what the default export of a CommonJS module is.
-const HttpConnection = connectionModule.default ?? connectionModule;
 
 /** A reply is taken off the wire this far ahead of its reader. */
 const READ_AHEAD_BYTES = 12 * 2 ** 20;
@@ -40,18 +35,14 @@ export class SearchClient {
   readonly server: string;
   readonly #settings: ConnectionSettings;
   readonly #address: URL;
-  readonly #connection: InstanceType<typeof HttpConnection>;
+  readonly #connection: Connection;
   #signIn: Promise<SignIn> | undefined;
 
   constructor(settings: ConnectionSettings) {
     this.#settings = settings;
     this.#address = addressOf(settings) as URL;
     this.server = this.#address.origin;
-    this.#connection = new HttpConnection({
-      url: new URL(this.server),
-      timeout: settings.stallTimeout,
-      tls: { ca: settings.ca, rejectUnauthorized: settings.verifyCertificate },
-    });
+    this.#connection = createConnection(settings, this.server);
   }
 
   /** The bytes of a successful reply. Read them to their end, or abort the request's signal. */
@@ -115,6 +106,8 @@ export class SearchClient {
   async *#watch(body: PassThrough, signal: AbortSignal | undefined): AsyncGenerator<Buffer> {
     let waiting = true;
     const timer = setTimeout(() => waiting && body.destroy(this.#stalled()), this.#settings.stallTimeout);
+    // A reply that is given up half-read must not keep the process alive.
+    timer.unref();
     try {
       for await (const chunk of body) {
         waiting = false;

@@ -29,7 +29,7 @@ function classify(status: number, reason: string): [ErrorKind, string] {
   if (status === 403) return ['unavailable', `Check the sign-in. ${RIGHTS}`];
   if (reason.includes('search_context_missing')) return ['transient', `The scroll has expired. ${HEALTH}`];
   if (reason.includes('index_not_found')) return ['usage', 'Check the spelling of index.'];
-  if (reason.includes('index_closed')) return ['refused', 'Open the index, or leave it out of index.'];
+  if (reason.includes('index_closed')) return ['refused', 'Open the index, or leave it out by index or cursor.start.'];
   if (status < 400) return ['refused', 'Redirects are not followed: set url to the address of the cluster itself.'];
   if (/^(parsing|x_content_parse)_exception/.test(reason)) return ['usage', 'Correct the query in the job file.'];
   if (status === 400) return ['refused', "Check the job's query against the index's mapping."];
@@ -69,7 +69,9 @@ export function connectionFailure(server: string, cause: unknown): FerryError {
     return failure('refused', 'Cannot trust', 'Set ca to the authority that signed it, and use a host that it names.');
   }
   if (/EPROTO|SSL/.test(reason)) return failure('refused', 'Cannot speak TLS with', 'Check whether url needs http://.');
-  if (/ECONNREFUSED|ENOTFOUND|EAI_AGAIN|EHOSTUNREACH|ENETUNREACH/.test(reason)) {
+  if (/Parse Error/.test(reason))
+    return failure('refused', 'Cannot speak HTTP with', 'Use the HTTP port, usually 9200.');
+  if (/^(connect )?ETIMEDOUT|ECONNREFUSED|ENOTFOUND|EAI_AGAIN|EHOSTUNREACH|ENETUNREACH/.test(reason)) {
     return failure('unavailable', 'Cannot reach', 'Check url, and that the cluster is running.');
   }
   return failure(

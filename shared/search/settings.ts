@@ -14,6 +14,7 @@ export const connectionKeys = {
     .describe('Signs requests to Amazon OpenSearch Service (SigV4) with the usual AWS credentials.'),
   ca: text().optional().describe('A private certificate authority in PEM form, such as ${file:ca.pem}.'),
   verifyCertificate: flag().default(true).describe("false accepts any server's certificate."),
+  connectTimeout: duration().prefault('15s').describe('How long connecting may take.'),
   stallTimeout: duration().prefault('2m').describe('How long the server may be silent before a request fails.'),
 };
 
@@ -34,7 +35,7 @@ export function addressOf({ url, cloudId }: ConnectionSettings): URL | undefined
 export function checkConnection(settings: ConnectionSettings, context: z.RefinementCtx): void {
   const refuse = (key: keyof ConnectionSettings, message: string): void =>
     context.addIssue({ code: 'custom', path: [key], message });
-  const { url, cloudId, username, password, apiKey, aws, ca, stallTimeout } = settings;
+  const { url, cloudId, username, password, apiKey, aws, ca } = settings;
   const address = addressOf(settings);
   if ((url === undefined) === (cloudId === undefined)) refuse('url', 'Give either url or cloudId.');
   else if (!address && cloudId) refuse('cloudId', 'Copy the whole Cloud ID from the deployment page.');
@@ -48,5 +49,7 @@ export function checkConnection(settings: ConnectionSettings, context: z.Refinem
   if (basic && !password && !address?.password) refuse('password', 'A username needs a password.');
   if (ca && !ca.includes('-----BEGIN')) refuse('ca', 'Give the PEM text itself, such as ${file:ca.pem}.');
   if (ca && address?.protocol === 'http:') refuse('ca', 'A certificate authority needs an https:// url.');
-  if (stallTimeout < 100 || stallTimeout > 3_600_000) refuse('stallTimeout', 'Give a time from 100ms to 1h.');
+  for (const key of ['connectTimeout', 'stallTimeout'] as const) {
+    if (settings[key] < 100 || settings[key] > 3_600_000) refuse(key, 'Give a time from 100ms to 1h.');
+  }
 }

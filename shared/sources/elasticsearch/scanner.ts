@@ -118,7 +118,7 @@ export function scanHits(bytes: Buffer, { records, metadata }: ScanOptions): Sca
   const length = bytes.length;
   const recordEnds: number[] = [];
   const keyEnds: number[] = [];
-  let keys = Buffer.allocUnsafe(length >> 3);
+  let keys = Buffer.allocUnsafe(length >> 2);
   let keysEnd = 0;
   let recordsEnd = 0;
   let next = 0;

@@ -40,14 +40,15 @@ export async function perShard<Bucket>(
 }
 
 /**
- * Counts the documents of each range and sums their sequence numbers, shard by shard. A shard numbers its writes in
+ * Counts the documents of each range (they come in cursor order) and sums their sequence numbers, shard by shard. A shard numbers its writes in
  * order, so a document that arrives adds more than any that left takes away.
  */
 export async function tallyRanges(view: View, ranges: Range[]): Promise<Tally[]> {
   const tallies = ranges.map((): Tally => ({ count: '0' }));
   if (view.isEmpty) return tallies;
   const filters = ranges.map((range) => view.cursor?.within(range) ?? { match_all: {} });
-  const query = allOf(view.query, { bool: { should: filters, minimum_should_match: 1 } });
+  // One plain range lets the server skip the shards that lie outside it.
+  const query = view.within({ from: ranges[0]?.from, to: ranges.at(-1)?.to });
   const aggs = { ranges: { filters: { filters }, aggs: { sums: { stats: { field: '_seq_no' } } } } };
   for (const { index, shard, ranges } of await perShard<{ ranges: { buckets: { doc_count: number; sums: Sums }[] } }>(
     view,

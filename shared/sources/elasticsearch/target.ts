@@ -45,9 +45,9 @@ export class Targets {
       this.#names.map((name) => (name.dated ? this.#dated(name, name.dated, scope, newest) : [name.text])),
     );
     const target = found.flat();
-    // An exclusion with nothing before it would be taken for a name.
-    const first = target.findIndex((name) => !name.startsWith('-'));
-    return first < 0 ? [] : target.slice(first);
+    // With no pattern before it, the server would take an exclusion for a name.
+    const pattern = target.findIndex((name) => name.includes('*') && !name.startsWith('-'));
+    return target.filter((name, at) => !name.startsWith('-') || (pattern >= 0 && at > pattern));
   }
 
   /** A hook's choice may be missing, as a day may, if it fits `index`. Otherwise the server will call it a typo. */
@@ -74,7 +74,10 @@ export class Targets {
     // A closed day inside a range is named, so that the server refuses it.
     const bounded = earliest !== undefined || latest !== undefined;
     const chosen = (await days).filter(({ start, open }) => !(start < first) && start <= last && (open || bounded));
-    const target = chosen.slice(-(newest ?? 0)).map((day) => day.name);
+    const wanted = chosen.filter(
+      (day) => !this.#names.some((other) => other.matches(`-${day.name}`) && other.text.startsWith('-')),
+    );
+    const target = wanted.slice(-(newest ?? 0)).map((day) => day.name);
     return target.join('%2C').length > MAX_TARGET_LENGTH ? shorten(target, dated, await listed) : target;
   }
 

@@ -1,5 +1,7 @@
 import { createHash, createHmac } from 'node:crypto';
-import { afterAll, afterEach, beforeAll, expect, test, vi } from 'vitest';
+import { once } from 'node:events';
+import { createServer } from 'node:net';
+import { afterAll, afterEach, beforeAll, expect, onTestFinished, test, vi } from 'vitest';
 import { toFailure } from '../../../shared/errors.ts';
 import { createCertificate } from '../../servers/certificate.ts';
 import { freePort } from '../../servers/daemon.ts';
@@ -91,6 +93,18 @@ test.each([
   const failure = toFailure(await source.describe().catch((error) => error));
   expect(failure).toMatchObject({ kind, message: expect.stringContaining(cause) });
   expect(failure.message).toContain(relay.url);
+});
+
+test.each([
+  ['http', 'This is not an HTTP port', '1m', 'Cannot speak HTTP'],
+  ['https', 'HTTP/1.1 400 Bad Request\r\n\r\n', '1m', 'Cannot speak TLS'],
+  ['https', '', '200ms', 'no connection within 0.2 s'],
+])('a port that answers %s with %j fails promptly', async (scheme, answer, connectTimeout, message) => {
+  const server = createServer((socket) => socket.on('error', () => {}).on('data', () => socket.write(answer)));
+  await once(server.listen(0, '127.0.0.1'), 'listening');
+  onTestFinished(() => void server.close());
+  const url = `${scheme}://127.0.0.1:${server.address().port}`;
+  await expect(open({ index: index.name, url, connectTimeout }).describe()).rejects.toThrow(message);
 });
 
 test('a server that is down is named', async () => {

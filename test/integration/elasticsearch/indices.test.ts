@@ -18,6 +18,9 @@ test('a dated name reads every day of a range, whatever zone names them, and no 
   expect(await numbers(source, window, {})).toEqual([0, 0, 1, 1, 2, 2, 3, 3]);
   await expect(source.count({ to: window.to })).rejects.toThrow(/closed.*2025\.06\.01/);
 
+  const without = open({ index: [`${prefix}-{date}`, `-${prefix}-2025.*`, `-${prefix}-2026.01.02`] }, 'at');
+  expect(await numbers(without, { to: window.to })).toEqual([0, 2, 3]);
+
   const quiet = { from: '2026-03-01T00:00:00Z', to: '2026-03-02T00:00:00Z' };
   expect(await numbers(source, quiet)).toEqual([]);
   expect(await source.cut(quiet, { records: 10 })).toEqual([]);
