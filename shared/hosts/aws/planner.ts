@@ -1,10 +1,12 @@
 import { z } from 'zod';
-import { FerryError } from '../../errors.ts';
-import type { LedgerContext } from '../../pipeline/context.ts';
+import { FerryError, toFailure } from '../../errors.ts';
+import { notify } from '../../operations/webhook.ts';
+import type { Context } from '../../pipeline/context.ts';
 import { type Planned, plan } from '../../pipeline/plan/index.ts';
 import { inspect, type JobStatus } from '../../pipeline/status.ts';
 import type { PlanTask } from '../../pipeline/tasks.ts';
 import type { Invocation } from './invocation.ts';
+import { logger } from './telemetry.ts';
 import { hasMissedRun, type Tick, tasksOfTick } from './ticks.ts';
 
 /** JSON has rounded a larger number before it gets here. */
@@ -25,13 +27,14 @@ export interface Answer {
   reason?: string;
 }
 
-async function observe(invocation: Invocation, context: LedgerContext): Promise<JobStatus> {
+async function observe(invocation: Invocation, context: Context): Promise<JobStatus> {
   const { name } = context.job;
   const status = await inspect(context);
   const { timing } = invocation.deployment.job(name);
   const stopped =
     !status.paused && status.lastPlanAt && hasMissedRun(timing, Date.parse(status.lastPlanAt), Date.now());
   invocation.telemetry(name).status(status, !stopped);
+  await notify(context, status).catch((error) => logger.error('failed', { job: name, failure: toFailure(error) }));
   return status;
 }
 

@@ -104,6 +104,7 @@ describe('the packaged functions, under faults', () => {
       fine: '{"type":"upload","job":"flaky","window":1,"slice":"1"}',
     };
     proxy.inject(({ key }) => key.includes('/healthy/'), s3Error(403, 'AccessDenied'), Infinity);
+    proxy.inject(({ operation }) => operation === 'ChangeMessageVisibility', { status: 200, body: '{}' }, 2);
     const attributes = { ApproximateReceiveCount: '3' };
     const Records = Object.entries(bodies).map(([messageId, body]) => ({
       messageId,

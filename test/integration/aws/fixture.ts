@@ -78,7 +78,8 @@ export async function setUp(overrides, { files = {}, secrets = {} } = {}) {
   }
   const aws = await deploy(moto, { files, secrets });
 
-  afterEach(async () => {
+  afterEach(({ task }) => {
+    if (task.result?.state === 'fail') console.log(aws.lambda.lines.slice(-40).join('\n'));
     aws.proxy.clear();
     aws.deliver = aws.lambda.invoke;
     Object.assign(aws.lambda, { timeoutsMs: {} });

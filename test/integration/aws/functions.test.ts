@@ -1,4 +1,4 @@
-import { readFileSync } from 'node:fs';
+import { readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, describe, expect, it } from 'vitest';
 import { fillSampleIndex, readHostKey } from '../../../localstack/sample.ts';
@@ -97,7 +97,10 @@ describe('the packaged functions', () => {
       0,
       expect.stringContaining((await jobs.scheduled.status()).position),
     ]);
-    // RESEND
+    rmSync(join(jobs.scheduled.folder, name));
+    expect(await cli('retry', 'scheduled', '--resend', name, '--no-send')).toMatchObject({ code: 0 });
+    await invoke({ job: 'scheduled' });
+    await aws.idle();
     expect(readFileSync(join(jobs.scheduled.folder, name))).toEqual(before);
   });
 
