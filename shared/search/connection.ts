@@ -1,4 +1,4 @@
-import type { ClientRequest } from 'node:http';
+import type { ClientRequest, RequestOptions } from 'node:http';
 // The one part of @elastic/elasticsearch that is needed. Its entry point also loads Arrow, undici and every API,
 // and its transport refuses OpenSearch and retries requests, which would skip a scroll's page.
 import connectionModule from '@elastic/transport/connection/HttpConnection';
@@ -16,7 +16,7 @@ export function createConnection(settings: ConnectionSettings, origin: string): 
     tls: { ca: settings.ca, rejectUnauthorized: settings.verifyCertificate },
   });
   const { makeRequest } = connection;
-  connection.makeRequest = (options) => {
+  connection.makeRequest = (options: RequestOptions): ClientRequest => {
     const request = makeRequest(options);
     limitConnecting(request, settings.connectTimeout);
     // The client ignores this error by its code, and would wait for ever on a port that does not speak HTTP.
