@@ -16,7 +16,7 @@ export function createConnection(settings: ConnectionSettings, origin: string): 
     tls: { ca: settings.ca, rejectUnauthorized: settings.verifyCertificate },
   });
   const { makeRequest } = connection;
-  connection.makeRequest = (options: RequestOptions): ClientRequest => {
+  const guarded = (options: RequestOptions): ClientRequest => {
     const request = makeRequest(options);
     limitConnecting(request, settings.connectTimeout);
     // The client ignores this error by its code, and would wait for ever on a port that does not speak HTTP.
@@ -24,7 +24,7 @@ export function createConnection(settings: ConnectionSettings, origin: string): 
       if (error.code === 'HPE_INVALID_CONSTANT') error.code = 'NOT_HTTP';
     });
   };
-  return connection;
+  return Object.assign(connection, { makeRequest: guarded });
 }
 
 function limitConnecting(request: ClientRequest, timeout: number): void {

@@ -39,10 +39,10 @@ export function bindParameters(query: Query, parameters: Record<string, unknown>
   return bind(query) as Query;
 }
 
-/** YAML reads an unquoted `{{name}}` as a mapping whose key is a mapping. */
+/** A placeholder as a key would be taken for a field's name, and quietly match nothing. */
 function bindKey(key: string): string {
-  if (!key.startsWith('{')) return key;
+  if (!key.includes('{{')) return key;
   throw new FerryError('usage', `The query has "${key}" as a key.`, {
-    next: 'A parameter stands for a value, and is written in quotes: "{{name}}".',
+    next: 'A parameter stands for a value. To vary a field, make the whole clause a parameter.',
   });
 }

@@ -116,6 +116,7 @@ test('parameters are whole values, and large integers keep their digits', async 
   await expect(open({ index: index.name, query }).count({})).rejects.toMatchObject({ kind: 'usage' });
   const pasted = { index: index.name, query: { query_string: { query: 'kind:{{k}}' } }, parameters: { k: '*' } };
   await expect(open(pasted).count({})).rejects.toThrow('inside a longer text');
+  await expect(open({ ...pasted, query: { term: { '{{k}}': 1 } } }).count({})).rejects.toThrow('as a key');
   await expect(open({ index: index.name, query: { trem: {} } }).count({})).rejects.toThrow('unknown query [trem]');
 });
 
