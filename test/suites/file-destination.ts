@@ -162,7 +162,7 @@ export function fileDestinationSuite(name: string, makePlace: () => Promise<Plac
         expect(digest(await peek(`new/folder/${index}`))).toBe(digest(bytes));
     });
 
-    test("a body's own error comes out unchanged", async () => {
+    test("a body's own error comes out unchanged, and the session goes on", async () => {
       const { session, peek } = await begin();
       const failure = new Error('the staged copy is damaged');
       async function* failing() {
@@ -171,6 +171,8 @@ export function fileDestinationSuite(name: string, makePlace: () => Promise<Plac
       }
       await expect(session.write('.a.part', failing(), 'a')).rejects.toBe(failure);
       expect(await peek('a')).toBeUndefined();
+      await publish(session, 'b', 'next');
+      expect(`${await peek('b')}`).toBe('next');
     });
 
     test('closing fails the calls under way and later ones, and never as a refusal', async () => {

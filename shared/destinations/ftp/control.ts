@@ -1,5 +1,6 @@
 import { once } from 'node:events';
 import type { Socket } from 'node:net';
+import type { Duplex } from 'node:stream';
 import type { ConnectionOptions, TLSSocket } from 'node:tls';
 import { FTPContext, FTPError } from 'basic-ftp';
 import { codeOf, FerryError, messageOf } from '../../errors.ts';
@@ -24,7 +25,7 @@ export class Control {
   readonly codec: Codec;
   readonly link: Link;
   /** Undefined for plain FTP. */
-  readonly secure: ((socket: Socket) => TLSSocket) | undefined;
+  readonly secure: ((socket: Duplex) => TLSSocket) | undefined;
   /** The data connection in use, which ends with this one. */
   data: Socket | undefined;
   readonly #context = new FTPContext(0, 'latin1');

@@ -3,6 +3,7 @@ import { FerryError } from '../../errors.ts';
 import { dial, startSocket } from '../network.ts';
 import type { Control, Reply } from './control.ts';
 import type { FtpSettings } from './settings.ts';
+import { withoutHalfClose } from './tls.ts';
 
 /** Small enough that a slow link shows progress within the stall limit. */
 const WRITE_BYTES = 512 * 1024;
@@ -44,8 +45,10 @@ export class Transfers {
     try {
       whole = await this.#pour(transfer.socket, body, action);
     } catch (error) {
-      // FTP cannot take back an upload under way, and must not see it end as if complete.
-      this.#control.lost(action, error);
+      // A reset, or TLS with no goodbye, tells the server that the file is not complete.
+      if (this.#control.secure || transfer.socket.destroyed) transfer.socket.destroy();
+      else transfer.socket.resetAndDestroy();
+      await this.#wait(action, () => transfer.reply).catch(() => {});
       throw error;
     }
     const reply = await this.#end(transfer, action);
@@ -91,7 +94,7 @@ export class Transfers {
     });
     const request = await control.prepare(command, action, open);
     const plain = await this.#connect(action);
-    const socket = control.secure?.(plain) ?? plain;
+    const socket = control.secure?.(this.#settings.proxy === undefined ? plain : withoutHalfClose(plain)) ?? plain;
     control.data = socket;
     const failed = new Promise<Error>((resolve) => socket.on('error', resolve));
     const ready = new Promise<undefined>((resolve) => {

@@ -98,7 +98,9 @@ export class Channel {
   }
 
   close(): void {
-    this.#connection.link.close();
+    const { link, leave } = this.#connection;
+    if (!link.broken) leave();
+    link.close();
   }
 
   /** One system call for all the packets of a turn. */

@@ -13,6 +13,8 @@ export interface Connection {
   sftp: SFTPWrapper;
   socket: Socket;
   link: Link;
+  /** Says goodbye, without waiting for the server's. */
+  leave(): void;
 }
 
 export class Connector {
@@ -87,7 +89,7 @@ export class Connector {
         throw error;
       });
     sftp.on('error', fail).on('end', closed).on('close', closed);
-    return { sftp, socket, link };
+    return { sftp, socket, link, leave: () => void client.end().catch(() => {}) };
   }
 
   #signInRefused(reason: string): FerryError {

@@ -1,4 +1,5 @@
 import { randomBytes } from 'node:crypto';
+import { buffer } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { freePort, host, serverFolder, startDaemon } from '../../servers/daemon.ts';
@@ -80,8 +81,8 @@ describe.each([
 
 test.each([
   ['SFTP', startSftp, {}, 1],
-  ['FTP', startVsftpd, {}, 3],
-  ['implicit FTPS', () => startVsftpd({ tls: 'implicit' }), { tls: 'implicit' }, 3],
+  ['FTP', startVsftpd, {}, 22],
+  ['implicit FTPS', () => startVsftpd({ tls: 'implicit' }), { tls: 'implicit' }, 22],
 ])('%s goes through a SOCKS5 proxy', async (_name, start, more, connections) => {
   const [program, folder, port] = await Promise.all([
     debianProgram('microsocks', ['microsocks']),
@@ -92,8 +93,10 @@ test.each([
   const counter = await forThisTest(startProxy(await forThisTest(startDaemon({ program, folder, port, args }))));
   const { settings, peek } = await placeOn(await forThisTest(start()), more);
   const session = await connect({ ...settings, proxy: `socks5://ferry:p%40ss%20word@${host}:${counter.port}` });
-  for (const name of ['a', 'b']) await publish(session, name, bytes);
+  for (let index = 0; index < 20; index++) await publish(session, `${index}`, bytes.subarray(0, (index % 2) * 20_000));
+  await publish(session, 'b', bytes);
   expect([digest(await peek('b')), counter.stats.total]).toEqual([digest(bytes), connections]);
+  expect(digest(await buffer(session.read('b')))).toBe(digest(bytes));
   const error = await connect({ ...settings, proxy: `socks5://ferry:guess@${host}:${port}` }).catch((one) => one);
   expect(error).toMatchObject({ kind: 'unavailable', message: expect.stringContaining(`proxy ${host}:${port}`) });
   expect(error.message).not.toContain('guess');
