@@ -103,6 +103,7 @@ jobCommand('retry', 'send failed files now, or delivered ones again', [
   .option('--resend <file|window>', 'send a delivered or unconfirmed file again, or a window by its number', collect)
   .option('--confirm <file>', 'record that an unconfirmed file did arrive; "all" for every one', collect)
   .option('--abandon <window>', 'give up the unread part of a window that cannot be read', wholeNumber)
+  .option('--send', 'send from this machine (default, unless the state is on S3)')
   .option('--no-send', 'only change the ledger, and leave the sending to the next run or tick')
   .option('-y, --yes', 'do not ask before giving up records')
   .action(lazily(async () => (await import('./retry.ts')).retry));
@@ -124,6 +125,8 @@ withRange(
   .option('--taken', 'the partner removes files, so a missing one is no difference')
   .action(lazily(async () => (await import('./verify.ts')).verify));
 
+// The SDK's notice about a later release is nothing that a user of this one can act on.
+process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED ??= 'true';
 // A reader such as `head` that has gone must not end a delivery half-way.
 for (const stream of [process.stdout, process.stderr]) stream.on('error', () => {});
 

@@ -15,7 +15,7 @@ interface Options extends JobOptions {
   resend?: string[];
   confirm?: string[];
   abandon?: number;
-  send: boolean;
+  send?: boolean;
   yes?: boolean;
 }
 
@@ -44,6 +44,16 @@ async function abandon(context: LedgerContext, number: number, yes: boolean | un
   return (await abandonWindow(context, number)).map((slice) => `gave up ${describeRange(slice)} of window ${number}`);
 }
 
+async function endOutageWait({ ledger, worker }: LedgerContext): Promise<boolean> {
+  const { outage } = await ledger.editHead((head) => {
+    if (!head.outage) return false;
+    head.outage.retryAt = worker.now();
+    for (const entry of head.open) entry.dueAt = 0;
+    return true;
+  });
+  return outage !== undefined;
+}
+
 async function sendAgain(context: Context, names: string[]): Promise<string[]> {
   const changes: string[] = [];
   for (const name of names) {
@@ -62,12 +72,14 @@ export async function retry(path: string, options: Options): Promise<number> {
   const resending = options.resend !== undefined;
   const targeted = resending || (options.confirm ?? options.abandon) !== undefined;
   const { files, store } = await openJobs(path, options, targeted && 'Naming a file or a window');
+  // A partner often lets in the deployment's address alone.
+  const send = options.send ?? !/^s3:/i.test(store.location);
   let signal: AbortSignal | undefined;
 
   async function work(file: JobFile): Promise<Retried> {
     const ledger = ledgerOf(file, store);
     // Before any change, so that a missing secret leaves the ledger as it was.
-    const job = options.send || resending ? await resolve(file) : undefined;
+    const job = send || resending ? await resolve(file) : undefined;
     const changes: string[] = [];
     if (options.abandon !== undefined) changes.push(...(await abandon(ledger, options.abandon, options.yes)));
     for (const name of options.confirm ?? []) changes.push(...(await confirm(ledger, name)));
@@ -75,8 +87,9 @@ export async function retry(path: string, options: Options): Promise<number> {
       changes.push(...(await sendAgain(context, options.resend ?? [])));
     const released = targeted ? [] : await releaseFiles(ledger);
     if (released.length > 0) changes.push(`released ${amount(released.length, 'file')}`);
-    if (!job || !options.send) {
+    if (!job || !send) {
       if (job) await withContext(job, store, prepare);
+      if (!targeted && (await endOutageWait(ledger))) changes.push('ended the wait for the partner');
       return { exitCode: 0, changes };
     }
     signal ??= stopSignal();
@@ -88,5 +101,6 @@ export async function retry(path: string, options: Options): Promise<number> {
     print(...changes.map((change) => `${name}: ${printable(change)}`));
     if (run && (run.delivered.files > 0 || run.exitCode !== 0)) printSummary(run);
     else if (changes.length === 0) print(`${name}: nothing to retry`);
+    else if (!run) print(`${name}: the next run or tick does the rest; --send does it from this machine`);
   });
 }

@@ -1,4 +1,5 @@
-import type { z } from 'zod';
+import { handoverKeys } from '../pipeline/settings.ts';
+import { z } from 'zod';
 import { parseCursor } from '../cursor.ts';
 import { toFailure } from '../errors.ts';
 import { checkContent } from '../formats/settings.ts';
@@ -65,7 +66,8 @@ function checkStart(start: unknown): Issue[] {
 /** Rules that span keys. Each runs if its own section is sound, so that all mistakes show at once. */
 function crossCheck(data: Shaped['data']): Issue[] {
   const files = jobSchema.shape.files.safeParse(data.files).data;
-  const inFiles: Issue[] = files ? [...checkNames(files), ...checkContent(files)] : [];
+  const names = z.object(handoverKeys).safeParse(data.files).data;
+  const inFiles: Issue[] = [...(names ? checkNames(names) : []), ...(files ? checkContent(files) : [])];
   return [
     ...inFiles.map(({ path, message }) => ({ path: ['files', ...path], message })),
     ...checkStart((data.cursor as { start?: unknown } | undefined)?.start),
