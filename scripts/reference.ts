@@ -13,7 +13,8 @@ function takes(form: Form): string {
     const { kind = form.kind, type, minimum, maximum, items, properties, additionalProperties } = branch;
     const choices = choicesOf(branch);
     if (choices.length > 0) return choices.map((choice) => `\`${choice}\``);
-    if (type === 'integer' && minimum !== undefined) return [minimum, maximum].map((end) => end?.toLocaleString('en-US')).join(' to ');
+    if (type === 'integer' && minimum !== undefined)
+      return [minimum, maximum].map((end) => end?.toLocaleString('en-US')).join(' to ');
     if (type === 'array') return `list of ${takes(items ?? {})}`;
     if (type === 'object') return properties ? 'keys' : `names, each with ${takes(additionalProperties as Form)}`;
     return WORDS[String(kind ?? type)] ?? String(kind ?? type ?? 'any');
@@ -25,7 +26,9 @@ function rowsBelow(form: Form, name: string): string[] {
   return branchesOf(form).flatMap((branch) => {
     if (branch.properties) return rowsOf(branch, `${name}.`);
     if (branch.items) return rowsBelow(branch.items, `${name}[]`);
-    return typeof branch.additionalProperties === 'object' ? rowsBelow(branch.additionalProperties, `${name}.NAME`) : [];
+    return typeof branch.additionalProperties === 'object'
+      ? rowsBelow(branch.additionalProperties, `${name}.NAME`)
+      : [];
   });
 }
 
@@ -36,24 +39,39 @@ function rowOf(name: string, form: Form, required: boolean): string {
 }
 
 function rowsOf({ properties = {}, required = [] }: Form, prefix = ''): string[] {
-  return Object.entries(properties).flatMap(([key, form]) => [rowOf(prefix + key, form, required.includes(key)), ...rowsBelow(form, prefix + key)]);
+  return Object.entries(properties).flatMap(([key, form]) => [
+    rowOf(prefix + key, form, required.includes(key)),
+    ...rowsBelow(form, prefix + key),
+  ]);
 }
 
 function section(heading: string, rows: string[], intro?: string): string {
-  return [heading, ...(intro ? [intro] : []), ['| key | takes | default | meaning |', '|---|---|---|---|', ...rows].join('\n')].join('\n\n');
+  return [
+    heading,
+    ...(intro ? [intro] : []),
+    ['| key | takes | default | meaning |', '|---|---|---|---|', ...rows].join('\n'),
+  ].join('\n\n');
 }
 
 /** A section with a `type` lists the keys that all its types share once. */
 function sectionsOf(key: string, form: Form): string[] {
   const branches = branchesOf(form);
-  const tables = branches.map((branch) => rowsOf(branch).filter((row) => branches.length === 1 || !row.startsWith('| `type`')));
+  const tables = branches.map((branch) =>
+    rowsOf(branch).filter((row) => branches.length === 1 || !row.startsWith('| `type`')),
+  );
   const shared = tables[0]?.filter((row) => tables.every((rows) => rows.includes(row))) ?? [];
   if (branches.length === 1) return [section(`### ${key}`, shared, form.description)];
   const typesOf = (branch: Form): string => choicesOf(branch.properties?.type).join(', ');
-  const typeRow = rowOf('type', { enum: branches.flatMap((branch) => choicesOf(branch.properties?.type)), description: 'Decides the other keys.' }, true);
+  const typeRow = rowOf(
+    'type',
+    { enum: branches.flatMap((branch) => choicesOf(branch.properties?.type)), description: 'Decides the other keys.' },
+    true,
+  );
   return [
     section(`### ${key}`, [typeRow, ...shared], form.description),
-    ...branches.map((branch, index) => section(`#### ${key}: ${typesOf(branch)}`, tables[index]?.filter((row) => !shared.includes(row)) ?? [])),
+    ...branches.map((branch, index) =>
+      section(`#### ${key}: ${typesOf(branch)}`, tables[index]?.filter((row) => !shared.includes(row)) ?? []),
+    ),
   ];
 }
 
@@ -62,7 +80,9 @@ export function renderPage(): string {
   const entries = Object.entries(properties);
   const isSection = (form: Form): boolean => branchesOf(form).every((branch) => branch.properties);
   const top = entries.flatMap(([key, form]) =>
-    isSection(form) ? rowOf(key, { ...form, description: `See [${key}](#${key}).` }, required.includes(key)) : [rowOf(key, form, false), ...rowsBelow(form, key)],
+    isSection(form)
+      ? rowOf(key, { ...form, description: `See [${key}](#${key}).` }, required.includes(key))
+      : [rowOf(key, form, false), ...rowsBelow(form, key)],
   );
   const sections = entries.filter(([, form]) => isSection(form)).flatMap(([key, form]) => sectionsOf(key, form));
   const [byHand] = readFileSync(PAGE, 'utf8').split(MARKER);

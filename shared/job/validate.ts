@@ -1,9 +1,9 @@
-import { handoverKeys } from '../pipeline/settings.ts';
 import { z } from 'zod';
 import { parseCursor } from '../cursor.ts';
 import { toFailure } from '../errors.ts';
 import { checkContent } from '../formats/settings.ts';
 import { checkNames } from '../pipeline/names.ts';
+import { handoverKeys } from '../pipeline/settings.ts';
 import { checkRecords } from '../records/settings.ts';
 import { checkDates } from './schedule.ts';
 import { type Job, jobSchema } from './schema.ts';

@@ -57,13 +57,16 @@ test.each(filesUnder('jobs', /(^|\/)[^_/][^/]*\.ya?ml$/))('%s loads', async (pat
 const choices = ['postgres', 'elasticsearch'].flatMap((source) =>
   ['sftp', 'ftps', 'ftp', 'directory'].map((destination) => ({ source, destination })),
 );
-test.each(choices)('the job that init writes for $source and $destination loads, also with its comments taken in', async (chosen) => {
-  const text = jobText(chosen);
-  const whole = text.replace(/^( *)# ( *(?!hostKey)\w+:( |$))/gm, '$1$2');
-  expect(whole).toContain('\ntransform:');
-  expect(await loadJobFiles(folderWith({ 'a.yml': text, 'b.yml': whole }))).toHaveLength(2);
-  expect(flagged(whole)).toEqual([]);
-});
+test.each(choices)(
+  'the job that init writes for $source and $destination loads, also with its comments taken in',
+  async (chosen) => {
+    const text = jobText(chosen);
+    const whole = text.replace(/^( *)# ( *(?!hostKey)\w+:( |$))/gm, '$1$2');
+    expect(whole).toContain('\ntransform:');
+    expect(await loadJobFiles(folderWith({ 'a.yml': text, 'b.yml': whole }))).toHaveLength(2);
+    expect(flagged(whole)).toEqual([]);
+  },
+);
 
 test.each(['schedul: 5m', 'files: { format: cvs }', 'files: { maxRecords: 0 }'])('an editor flags %s', (added) => {
   expect(flagged(BASE + added)).not.toEqual([]);

@@ -44,7 +44,10 @@ destination:
     ['transform: { drop: a }\n', /^job.yml:8: transform.drop: "a" must be a list/],
     ['transform: { metadata: true }\n', /^job.yml:8: transform.metadata: Only search/],
     ['transform: { set: { a: 0.12345678901234567891 } }\n', /transform.set.a: has more digits/],
-    ['files:\n  columns:\n    - id\n    - { field: a, width: x }\n', /^job.yml:11: files.columns.1.width: "x" must be a whole/],
+    [
+      'files:\n  columns:\n    - id\n    - { field: a, width: x }\n',
+      /^job.yml:11: files.columns.1.width: "x" must be a whole/,
+    ],
     ['__proto__: { timezone: UTC }\n', /^job.yml:8: __proto__: is not a known key/],
   ])('%j', async (added, expected) => {
     expect(await mistakesIn(BASE + added)).toEqual([expect.stringMatching(expected)]);
@@ -54,20 +57,30 @@ destination:
     expect(await mistakesIn(text)).toEqual([expect.stringContaining('must hold keys such as source')]);
   });
 
-  test.each(['!hunter2', '*hunter2', '"hunter2', '"hun\\qter2"', '@hunter2', 'hunter2: x', '[hunter2]', '{hunter2}', '|hunter2'])(
-    'a password typed as %s is refused and not echoed',
-    async (password) => {
-      const said = (await mistakesIn(SOURCE + ftp(password))).join('\n');
-      expect(said).toMatch(/^job.yml:(9|10):/);
-      expect(said).not.toMatch(/ter2/);
-    },
-  );
+  test.each([
+    '!hunter2',
+    '*hunter2',
+    '"hunter2',
+    '"hun\\qter2"',
+    '@hunter2',
+    'hunter2: x',
+    '[hunter2]',
+    '{hunter2}',
+    '|hunter2',
+  ])('a password typed as %s is refused and not echoed', async (password) => {
+    const said = (await mistakesIn(SOURCE + ftp(password))).join('\n');
+    expect(said).toMatch(/^job.yml:(9|10):/);
+    expect(said).not.toMatch(/ter2/);
+  });
 });
 
 describe('values', () => {
-  test.each(['012345', 'yes', 'null', '1e3', '0x1F', '1.10', '12:30', '2026-01-01', 'a#b'])('a password %s stays text', async (password) => {
-    expect((await load(SOURCE + ftp(password))).destination.password).toBe(password);
-  });
+  test.each(['012345', 'yes', 'null', '1e3', '0x1F', '1.10', '12:30', '2026-01-01', 'a#b'])(
+    'a password %s stays text',
+    async (password) => {
+      expect((await load(SOURCE + ftp(password))).destination.password).toBe(password);
+    },
+  );
 
   test.each([
     ['0', 0],
@@ -95,7 +108,11 @@ describe('values', () => {
   });
 
   test.each([
-    ...['30', '5M', '1 month', '1,5h', '1.000s', '-5m', '5 dyas', '1h30', '1:30'].map((typed) => ['backup', 'keep', typed]),
+    ...['30', '5M', '1 month', '1,5h', '1.000s', '-5m', '5 dyas', '1h30', '1:30'].map((typed) => [
+      'backup',
+      'keep',
+      typed,
+    ]),
     ...['1,5MB', '1.000KB', '0', '10 MX'].map((typed) => ['files', 'maxBytes', typed]),
     ...['100.000', '1,5', '0', '10k'].map((typed) => ['files', 'maxRecords', typed]),
   ])('%s.%s: %s is refused', async (section, key, typed) => {
@@ -119,7 +136,9 @@ describe('values', () => {
   });
 
   test('words take any case, and text keeps its spelling where a number would do too', async () => {
-    const { files } = await load(`${BASE}files: { format: CSV, header: No, nullValue: NULL, columns: [{ field: a, default: 0.00 }] }`);
+    const { files } = await load(
+      `${BASE}files: { format: CSV, header: No, nullValue: NULL, columns: [{ field: a, default: 0.00 }] }`,
+    );
     expect(files).toMatchObject({ format: 'csv', header: false, nullValue: 'NULL', columns: [{ default: '0.00' }] });
   });
 
@@ -128,12 +147,16 @@ describe('values', () => {
     ['CR', (text) => text.replaceAll('\n', '\r')],
     ['UTF-16', (text) => Buffer.from(`\ufeff${text}`, 'utf16le')],
   ])('a file saved with %s', async (_, save) => {
-    const { source } = await load(save(`${DESTINATION}source:\n  type: postgres\n  url: u\n  query: |\n    select\n    'é'\n`));
+    const { source } = await load(
+      save(`${DESTINATION}source:\n  type: postgres\n  url: u\n  query: |\n    select\n    'é'\n`),
+    );
     expect(source.query).toBe("select\n'é'\n");
   });
 
   test('a file in a legacy encoding is refused', async () => {
-    expect(await mistakesIn(Buffer.from(`${BASE}# é`, 'latin1'))).toEqual(['job.yml is not UTF-8 text. Save it as UTF-8.']);
+    expect(await mistakesIn(Buffer.from(`${BASE}# é`, 'latin1'))).toEqual([
+      'job.yml is not UTF-8 text. Save it as UTF-8.',
+    ]);
   });
 
   test('a job given as data has no references', () => {
@@ -158,9 +181,12 @@ describe('limits', () => {
 describe('shared settings', () => {
   test('sections merge by key, values are replaced whole, and paths start at their own file', async () => {
     const shared = `${SOURCE}  parameters: { a: 1 }\n${DESTINATION}files: { format: csv, compression: gzip }\ncursor: { field: id }`;
-    const job = await load('extends: shared/base.yml\nsource: { table: refunds, parameters: { b: 2 } }\nfiles: { compression: ~ }\ncursor: ~', {
-      'shared/base.yml': shared,
-    });
+    const job = await load(
+      'extends: shared/base.yml\nsource: { table: refunds, parameters: { b: 2 } }\nfiles: { compression: ~ }\ncursor: ~',
+      {
+        'shared/base.yml': shared,
+      },
+    );
     expect(job.source).toMatchObject({ url: 'postgres://db/shop', table: 'refunds' });
     expect(job.source.parameters).toEqual({ b: 2 });
     expect([job.files.format, job.files.compression, job.cursor]).toEqual(['csv', undefined, undefined]);
@@ -168,7 +194,9 @@ describe('shared settings', () => {
   });
 
   test('a section of another type inherits nothing', async () => {
-    expect((await load(`extends: [a.yml, b.yml]`, { 'a.yml': BASE, 'b.yml': ftp('sesame-1') })).destination).not.toHaveProperty('path');
+    expect(
+      (await load(`extends: [a.yml, b.yml]`, { 'a.yml': BASE, 'b.yml': ftp('sesame-1') })).destination,
+    ).not.toHaveProperty('path');
   });
 
   test('aliases and merge keys', async () => {
@@ -177,13 +205,22 @@ describe('shared settings', () => {
   });
 
   test('a mistake is shown in the file that has it', async () => {
-    expect(await mistakesIn('extends: a.yml', { 'a.yml': `${BASE}timezon: UTC` })).toEqual([expect.stringMatching(/^a.yml:8: timezon/)]);
+    expect(await mistakesIn('extends: a.yml', { 'a.yml': `${BASE}timezon: UTC` })).toEqual([
+      expect.stringMatching(/^a.yml:8: timezon/),
+    ]);
     expect(await mistakesIn('extends: no.yml')).toEqual(['job.yml:1: extends: no.yml does not exist.']);
     expect(await mistakesIn('extends: job.yml')).toEqual([expect.stringContaining('in a circle')]);
   });
 
   test('a folder holds jobs, and files that are none', async () => {
-    const folder = folderWith({ 'b.yaml': 'extends: common.yml', 'a.YML': BASE, 'common.yml': BASE, '_x.yml': '', 'serverless.yml': '', 'n.txt': '' });
+    const folder = folderWith({
+      'b.yaml': 'extends: common.yml',
+      'a.YML': BASE,
+      'common.yml': BASE,
+      '_x.yml': '',
+      'serverless.yml': '',
+      'n.txt': '',
+    });
     expect((await loadJobFiles(folder)).map(({ name }) => name)).toEqual(['a', 'b']);
   });
 

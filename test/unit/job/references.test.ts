@@ -24,7 +24,11 @@ test('a file gives its text, which is not searched for references', async () => 
 
 test('a password inside a URL is escaped, and masked in both spellings', async () => {
   const secrets = { 'arn:aws:x/db': '{"password":"p@ss/w#rd%","port":5433}' };
-  const job = await load(sourceAt('postgres://u:${secret:arn:aws:x/db#password}@db:${secret:arn:aws:x/db#port}/shop') + DESTINATION, {}, secrets);
+  const job = await load(
+    sourceAt('postgres://u:${secret:arn:aws:x/db#password}@db:${secret:arn:aws:x/db#port}/shop') + DESTINATION,
+    {},
+    secrets,
+  );
   const url = new URL(job.source.url);
   expect([decodeURIComponent(url.password), url.host]).toEqual(['p@ss/w#rd%', 'db:5433']);
   expect(redact(`p@ss/w#rd% ${url.password} 5433`)).toBe('*** *** 5433');
@@ -45,9 +49,12 @@ test('all that cannot be resolved is listed, and no value is echoed', async () =
   ]);
 });
 
-test.each(['${PASSWORD}', '${ENV:PASSWORD}', '${env:PASSWORD', '${env.PASSWORD}', '${ssm:/a}'])('%s is not sent as a password', async (typed) => {
-  expect(await mistakesIn(SOURCE + ftp(typed))).toEqual([expect.stringContaining('A reference is ${env:NAME}')]);
-});
+test.each(['${PASSWORD}', '${ENV:PASSWORD}', '${env:PASSWORD', '${env.PASSWORD}', '${ssm:/a}'])(
+  '%s is not sent as a password',
+  async (typed) => {
+    expect(await mistakesIn(SOURCE + ftp(typed))).toEqual([expect.stringContaining('A reference is ${env:NAME}')]);
+  },
+);
 
 test('$${ is the text ${', async () => {
   expect((await load(SOURCE + ftp('$${env:HOME}'))).destination.password).toBe('${env:HOME}');

@@ -26,12 +26,21 @@ test.each([
   expect(ticks(await load(`${BASE}schedule: ${schedule}`), 2)).toEqual(expected);
 });
 
-test.each(['rate(5)', 'rate(500ms)', 'rate(0s)', 'cron(5m)', '0 0 8 * * *', '0 0/5 * * * ?', '61 * * * *', '0 0 30 2 *', 'hourly'])(
-  '%s is refused',
-  async (schedule) => {
-    expect(await mistakesIn(`${BASE}schedule: ${schedule}`)).toEqual([expect.stringContaining(`job.yml:8: schedule: "${schedule}" must be`)]);
-  },
-);
+test.each([
+  'rate(5)',
+  'rate(500ms)',
+  'rate(0s)',
+  'cron(5m)',
+  '0 0 8 * * *',
+  '0 0/5 * * * ?',
+  '61 * * * *',
+  '0 0 30 2 *',
+  'hourly',
+])('%s is refused', async (schedule) => {
+  expect(await mistakesIn(`${BASE}schedule: ${schedule}`)).toEqual([
+    expect.stringContaining(`job.yml:8: schedule: "${schedule}" must be`),
+  ]);
+});
 
 test('cron follows the zone, and fires once a day across both clock changes', async () => {
   const at = (time) => load(`${BASE}schedule: ${time} * * *\ntimezone: america/new_york`);
@@ -40,12 +49,16 @@ test('cron follows the zone, and fires once a day across both clock changes', as
 });
 
 test.each(['0 0 * * *', 'rate(1 day)'])('%s keeps within its first and last day', async (schedule) => {
-  const job = await load(`${BASE}schedule: ${schedule}\ntimezone: Asia/Shanghai\nfirstDate: 2026-04-01\nlastDate: 2026/4/2`);
+  const job = await load(
+    `${BASE}schedule: ${schedule}\ntimezone: Asia/Shanghai\nfirstDate: 2026-04-01\nlastDate: 2026/4/2`,
+  );
   expect(ticks(job, 5)).toEqual(['03-31T16:00:00', '04-01T16:00:00']);
 });
 
 test('a last date before the first is refused', async () => {
-  expect(await mistakesIn(`${BASE}firstDate: 2026-04-02\nlastDate: 2026-04-01`)).toEqual(['job.yml:9: lastDate: is before firstDate.']);
+  expect(await mistakesIn(`${BASE}firstDate: 2026-04-02\nlastDate: 2026-04-01`)).toEqual([
+    'job.yml:9: lastDate: is before firstDate.',
+  ]);
 });
 
 test.each([
