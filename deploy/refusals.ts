@@ -13,7 +13,7 @@ const USE_SERVE = 'Run this job with `ferry serve`, and keep it out of the deplo
 /** Settings that need what a function lacks. */
 function unfit({ file, outline }: DeployedJob): string[] {
   const reasons = [
-    String(outline.sourceType) === 'file' && 'source.type: A function has no lasting disk to read files from.',
+    outline.sourceType === 'file' && 'source.type: A function has no lasting disk to read files from.',
     outline.destinationType === 'directory' &&
       "destination.type: Files in a function's directory would vanish with it.",
   ];

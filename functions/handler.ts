@@ -26,6 +26,7 @@ export function createHandler<Event>(
   return middy<Event, unknown>({ timeoutEarlyInMillis: 100 }).handler(async (event, context, { signal }) => {
     logger.addContext(context);
     const invocation = new Invocation(deployment, context.awsRequestId, context.getRemainingTimeInMillis(), signal);
+    signal.addEventListener('abort', () => logger.error('ran out of time'));
     try {
       return await work(invocation, event);
     } catch (error) {
@@ -40,9 +41,9 @@ export function createHandler<Event>(
 /** Only the messages that failed go back to the queue. */
 export function createQueueHandler<S extends Step>(
   step: S,
-  run: (invocation: Invocation, task: Extract<Task, { type: S }>) => Promise<unknown>,
+  run: (invocation: Invocation, task: Extract<Task, { type: S }>, job: string) => Promise<unknown>,
 ): Handler<SQSEvent> {
   return createHandler<SQSEvent>((invocation, { Records }) =>
-    runMessages(invocation, step, Records, (task) => run(invocation, task)),
+    runMessages(invocation, step, Records, (task, job) => run(invocation, task, job)),
   ).use(sqsPartialBatchFailure({ logger: () => {} }));
 }

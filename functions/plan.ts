@@ -1,9 +1,9 @@
 import type { SQSEvent } from 'aws-lambda';
-import { onRequest, onTick, planAndObserve } from '../shared/hosts/aws/planner.ts';
+import { onRequest, onTask, onTick } from '../shared/hosts/aws/planner.ts';
 import type { Tick } from '../shared/hosts/aws/ticks.ts';
 import { createHandler, createQueueHandler, type Handler } from './handler.ts';
 
-const fromQueue = createQueueHandler('plan', planAndObserve);
+const fromQueue = createQueueHandler('plan', onTask);
 const fromSchedule: Handler<Tick> = createHandler(onTick);
 const fromPerson: Handler<unknown> = createHandler(onRequest);
 

@@ -1,6 +1,6 @@
-import { slice } from '../shared/pipeline/slice/index.ts';
+import { slice } from '../shared/pipeline/index.ts';
 import { createQueueHandler } from './handler.ts';
 
-export const handler = createQueueHandler('slice', async (invocation, task) =>
-  slice(await invocation.context(task.job), task),
+export const handler = createQueueHandler('slice', async (invocation, task, job) =>
+  slice(await invocation.context(job), task),
 );

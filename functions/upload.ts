@@ -1,6 +1,6 @@
-import { upload } from '../shared/pipeline/upload/index.ts';
+import { upload } from '../shared/pipeline/index.ts';
 import { createQueueHandler } from './handler.ts';
 
-export const handler = createQueueHandler('upload', async (invocation, task) =>
-  upload(await invocation.context(task.job), task),
+export const handler = createQueueHandler('upload', async (invocation, task, job) =>
+  upload(await invocation.context(job), task),
 );

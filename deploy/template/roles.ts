@@ -10,8 +10,8 @@ const ACCESS: Record<Step, { read: string[]; write: string[]; remove: string[] }
     remove: ['ledger', 'commits', 'staged', 'keys', 'backup'],
   },
   slice: {
-    read: ['ledger', 'commits', 'staged', 'keys', 'backup'],
-    write: ['ledger', 'commits', 'staged', 'keys'],
+    read: ['ledger', 'commits', 'staged', 'keys', 'backup', 'accounts'],
+    write: ['ledger', 'commits', 'staged', 'keys', 'accounts'],
     remove: ['staged', 'keys'],
   },
   upload: {

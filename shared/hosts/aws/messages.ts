@@ -2,6 +2,7 @@ import { ChangeMessageVisibilityCommand } from '@aws-sdk/client-sqs';
 import type { S3Event, SQSRecord } from 'aws-lambda';
 import type { Step } from '../../aws/names.ts';
 import { toFailure } from '../../errors.ts';
+import { parseMemberName } from '../../job/members.ts';
 import { parseCommitKey } from '../../ledger/keys.ts';
 import type { Task } from '../../pipeline/tasks.ts';
 import type { Invocation } from './invocation.ts';
@@ -40,15 +41,15 @@ export function runMessages<S extends Step>(
   invocation: Invocation,
   step: S,
   records: SQSRecord[],
-  run: (task: TaskOf<S>) => Promise<unknown>,
+  run: (task: TaskOf<S>, job: string) => Promise<unknown>,
 ): Promise<PromiseSettledResult<void>[]> {
   const running = new Map<string, number>();
   async function runTask(task: TaskOf<S>): Promise<void> {
-    const { job } = task;
+    const { job } = parseMemberName(task.job);
     if (!invocation.deployment.has(job)) return logger.warn('dropped a task of a job that is not deployed', { job });
     running.set(job, (running.get(job) ?? 0) + 1);
     try {
-      await run(task);
+      await run(task, job);
     } finally {
       running.set(job, (running.get(job) ?? 1) - 1);
       if (running.get(job) === 0) await invocation.release(job);

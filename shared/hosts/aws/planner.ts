@@ -1,8 +1,10 @@
 import { z } from 'zod';
 import { FerryError, toFailure } from '../../errors.ts';
+import { memberName, tablesOf } from '../../job/members.ts';
 import { notify } from '../../operations/webhook.ts';
 import type { Context } from '../../pipeline/context.ts';
-import { type Planned, plan } from '../../pipeline/plan/index.ts';
+import { type Planned, plan } from '../../pipeline/index.ts';
+import { enrol } from '../../pipeline/plan/tables.ts';
 import { inspect, type JobStatus } from '../../pipeline/status.ts';
 import type { PlanTask } from '../../pipeline/tasks.ts';
 import type { Invocation } from './invocation.ts';
@@ -14,6 +16,7 @@ const bound = z.union([z.string().trim().min(1), z.int().transform(String)], 'Gi
 
 const requestSchema = z.strictObject({
   job: z.string(),
+  table: z.string().optional(),
   from: bound.optional(),
   to: bound.optional(),
   parameters: z.record(z.string(), z.json()).optional(),
@@ -38,14 +41,12 @@ async function observe(invocation: Invocation, context: Context): Promise<JobSta
   return status;
 }
 
-/** Plans, then measures the job for its alarms. */
-export async function planAndObserve(
-  invocation: Invocation,
-  task: PlanTask,
-): Promise<{ planned: Planned | undefined; status: JobStatus }> {
-  const context = await invocation.context(task.job);
+/** A task from the queue or a schedule. A job's tables are measured together, when the job's own task runs. */
+export async function onTask(invocation: Invocation, task: PlanTask, job: string): Promise<Planned | undefined> {
+  const context = await invocation.context(job);
   const planned = await plan(context, task);
-  return { planned, status: await observe(invocation, context) };
+  if (task.job === job) await observe(invocation, context);
+  return planned;
 }
 
 export async function onTick(invocation: Invocation, tick: Tick): Promise<Answer> {
@@ -53,13 +54,14 @@ export async function onTick(invocation: Invocation, tick: Tick): Promise<Answer
   const { task, later } = tasksOfTick(deployment.job(tick.job).timing, tick, Date.now());
   const { queue } = await deployment.services();
   await Promise.all(later.map(([run, delayMs]) => queue.send([run], delayMs)));
-  return { job: tick.job, window: (await planAndObserve(invocation, task)).planned ?? null };
+  return { job: tick.job, window: (await onTask(invocation, task, tick.job)) ?? null };
 }
 
-function whyNoWindow({ paused, heldBy, problems }: JobStatus): string {
+function whyNoWindow({ paused, heldBy, problems }: JobStatus, otherwise?: string): string {
   const failure = problems.find(({ about }) => about === 'plan' || about === 'full');
   if (paused) return 'The job is paused.';
   if (failure) throw new FerryError(failure.kind ?? 'refused', failure.message, { next: failure.next ?? '' });
+  if (otherwise) return otherwise;
   return heldBy
     ? `The window is held back by ${heldBy.what}.`
     : 'Nothing is new, or earlier windows are still being read.';
@@ -73,10 +75,21 @@ export async function onRequest(invocation: Invocation, event: unknown): Promise
       next: 'Send {"job":"NAME"} for the next window, or {"job":"NAME","from":"…","to":"…"} for a manual one.',
     });
   }
-  const { job, id = invocation.id, ...range } = data;
+  const { job, table, id = invocation.id, ...range } = data;
   const manual = Object.keys(range).length > 0;
-  const task: PlanTask = { type: 'plan', job, id, open: manual ? { id, ...range } : 'next', redrive: 'all' };
-  const { planned, status } = await planAndObserve(invocation, task);
+  const context = await invocation.context(job);
+  if (table !== undefined) await enrol(context, table);
+  const planned = await plan(context, {
+    type: 'plan',
+    job: table === undefined ? job : memberName(job, table),
+    id,
+    open: manual ? { id, ...range } : 'next',
+    redrive: 'all',
+  });
+  const status = await observe(invocation, context);
   if (planned) return { job, window: planned };
+  if (table === undefined && tablesOf(context.job)) {
+    return { job, window: null, reason: whyNoWindow(status, 'Each table plans a window of its own.') };
+  }
   return { job, window: null, reason: manual ? 'The range holds no record.' : whyNoWindow(status) };
 }

@@ -4,17 +4,27 @@ import { releaseFiles } from '../../../shared/pipeline/steer/retry.ts';
 import { s3Error } from './fault-proxy.ts';
 import { DAY, MINUTE, setUp, upTo } from './fixture.ts';
 
-const { aws, jobs, sftp } = await setUp({
-  doubled: { schedule: 'rate(5 minutes)', cursor: undefined, source: { slices: 3 }, destination: { connections: 1 } },
-  lost: { schedule: 'rate(1 day)', source: { slices: 2 } },
-  flaky: { source: { slices: 2 } },
-  chain: { source: { slices: 10, connections: 1 } },
-  slow: { source: { slices: 1, maxRecordsPerSecond: 1000 }, files: { maxRecords: 500 } },
-  down: { backup: { keep: '1d' } },
-  healthy: {},
-  refused: { retry: { interval: '1s', attempts: 2 } },
-  rotated: {},
-});
+const { aws, jobs, sftp } = await setUp(
+  {
+    doubled: { schedule: 'rate(5 minutes)', cursor: undefined, source: { slices: 3 }, destination: { connections: 1 } },
+    lost: { schedule: 'rate(1 day)', source: { slices: 2 } },
+    flaky: { source: { slices: 2 } },
+    chain: { source: { slices: 10, connections: 1 } },
+    slow: {
+      source: { slices: 1, table: undefined, key: 'id', query: "select *, repeat('x', 1000) as filler from slow" },
+      files: { maxRecords: 500 },
+      hooks: './slow.js',
+    },
+    down: { backup: { keep: '1d' } },
+    healthy: {},
+    refused: { retry: { interval: '1s', attempts: 2 } },
+    rotated: {},
+  },
+  {
+    // Half a second a record: no more than 1,680 fit into one invocation.
+    files: { 'jobs/slow.js': 'export const batch = (records) => void skipAhead(500 * records.length);' },
+  },
+);
 const { lambda, proxy } = aws;
 const invoke = (job) => lambda.invoke('plan', { job });
 const done = { batchItemFailures: [] };
@@ -131,17 +141,10 @@ describe('the packaged functions, under faults', () => {
   });
 
   it('split a slice that would not end before the deadline', async () => {
-    await jobs.slow.add(1, 4000);
-    aws.deliver = (step, event) => {
-      // Only the first read is short of time, so that a slow machine still finishes the pieces.
-      const result = lambda.invoke(step, event);
-      if (step === 'slice') lambda.timeoutsMs = {};
-      return result;
-    };
-    lambda.timeoutsMs = { slice: 2500 };
+    await jobs.slow.add(1, 3000);
     await invoke('slow');
-    await expectDelivered(jobs.slow, 4000);
-    expect(lambda.logs().filter(({ message }) => message === 'split')).toHaveLength(1);
+    await expectDelivered(jobs.slow, 3000);
+    expect(lambda.logs().some(({ message }) => message === 'split')).toBe(true);
   });
 
   it('outlast an outage that is longer than queue retention and backup expiry, and hold up no other job', async () => {

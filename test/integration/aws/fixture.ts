@@ -1,4 +1,4 @@
-import { readdirSync, readFileSync } from 'node:fs';
+import { readdirSync, readFileSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, afterEach, expect } from 'vitest';
 import { putSecrets } from '../../../localstack/provision.ts';
@@ -63,7 +63,10 @@ export async function setUp(overrides, { files = {}, secrets = {} } = {}) {
         database.sql(
           `insert into ${name} select n, ${start}::timestamptz + n * interval '1s' from generate_series(${first}, ${last}) n`,
         ),
-      names: () => readdirSync(directory).sort(),
+      names: () =>
+        readdirSync(directory, { recursive: true })
+          .filter((file) => statSync(join(directory, file)).isFile())
+          .sort(),
       records: () =>
         jobs[name]
           .names()
@@ -82,7 +85,6 @@ export async function setUp(overrides, { files = {}, secrets = {} } = {}) {
     if (task.result?.state === 'fail') console.log(aws.lambda.lines.slice(-40).join('\n'));
     aws.proxy.clear();
     aws.deliver = aws.lambda.invoke;
-    Object.assign(aws.lambda, { timeoutsMs: {} });
     const denied = aws.proxy.calls
       .splice(0)
       .flatMap((call) =>
@@ -100,5 +102,5 @@ export async function setUp(overrides, { files = {}, secrets = {} } = {}) {
       moto.stop(),
     ]);
   });
-  return { aws, jobs, moto, sftp };
+  return { aws, jobs, moto, sftp, database };
 }

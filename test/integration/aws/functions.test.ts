@@ -14,7 +14,7 @@ const ftpSecret = uniqueName();
 const partnerBucket = uniqueName().replace('_', '-');
 afterAll(() => Promise.all([ftp.stop(), index.drop()]));
 
-const { aws, jobs, moto, sftp } = await setUp(
+const { aws, jobs, moto, sftp, database } = await setUp(
   {
     scheduled: { schedule: 'rate(5 minutes)', source: { slices: 3 }, staging: { history: '3d' } },
     search: {
@@ -35,6 +35,7 @@ const { aws, jobs, moto, sftp } = await setUp(
       files: { maxRecords: 10, doneMarker: '{job}_{time:yyyyMMddHHmmss}.done' },
     },
     late: {},
+    several: { source: { table: undefined, tables: ['several', '交易 a+b'] }, files: { maxRecords: 10 } },
     often: { schedule: 'rate(20 seconds)' },
     daily: { schedule: 'cron(0 8 * * *)', timezone: 'Asia/Shanghai' },
     bucket: { destination: { type: 's3', url: `s3://${partnerBucket}/in` } },
@@ -158,6 +159,22 @@ describe('the packaged functions', () => {
     await invoke({ job: 'late' });
     await aws.idle();
     expect(jobs.late.ids()).toEqual(upTo(5));
+  });
+
+  it('export several tables, whose names S3 encodes in its events', async () => {
+    await jobs.several.add(1, 5);
+    await database.sql('create table "交易 a+b" (like several including all)');
+    await database.sql('insert into "交易 a+b" select id + 5, at from several');
+    const bodies = [];
+    aws.deliver = (step, event) =>
+      bodies.push(...event.Records.map(({ body }) => body)) && aws.lambda.invoke(step, event);
+    expect(await invoke({ job: 'several' })).toMatchObject({ reason: expect.stringMatching(/Each table/) });
+    await aws.idle();
+    expect(jobs.several.ids()).toEqual(upTo(10));
+    expect(bodies.join()).toContain(encodeURIComponent('交易'));
+    const { window } = await invoke({ job: 'several', table: 'several', to: '2026-01-01T00:00:01Z' });
+    expect(window).toMatchObject({ kind: 'manual', records: 1 });
+    await aws.idle();
   });
 
   it('deliver to another bucket', async () => {

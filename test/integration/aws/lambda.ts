@@ -59,15 +59,13 @@ export function startFunctions({ project, folder, resources, env }) {
     running: 0,
     /** Moves the functions' clocks ahead. */
     offsetMs: 0,
-    /** By step, in place of the template's timeout. */
-    timeoutsMs: {},
     logs: () => lambda.lines.filter((line) => line.startsWith('{')).map((line) => JSON.parse(line)),
     async invoke(step, event) {
       const { idle, Timeout } = functions.get(step);
       const instance = idle.pop() ?? coldStart(step);
       lambda.invocations.push(step);
       lambda.running++;
-      instance.child.send({ event, timeoutMs: lambda.timeoutsMs[step] ?? Timeout * 1000, offsetMs: lambda.offsetMs });
+      instance.child.send({ event, timeoutMs: Timeout * 1000, offsetMs: lambda.offsetMs });
       const [{ result, error, usage } = {}] = await Promise.race([
         once(instance.child, 'message'),
         instance.exited.then(() => []),

@@ -9,6 +9,11 @@ globalThis.Date = new Proxy(RealDate, {
   get: (_, key) => (key === 'now' ? () => RealDate.now() + clockOffsetMs : RealDate[key]),
 });
 
+/** Lets a hook use up its invocation's time at no cost. */
+globalThis.skipAhead = (ms) => {
+  clockOffsetMs += ms;
+};
+
 const [module, exported] = process.env._HANDLER.split('.');
 const started = performance.now();
 const handler = (await import(pathToFileURL(`${module}.js`)))[exported];
