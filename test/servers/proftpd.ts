@@ -29,7 +29,7 @@ export async function startProftpd({ protocol, config = [] }: ProftpdOptions): P
   const port = await freePort();
   const [username, password] = ['partner', randomBytes(12).toString('hex')];
   const { uid, gid } = serverUser;
-  const [user, group] = await Promise.all(['-un', '-gn'].map((flag) => run('id', [flag], serverUser)));
+  const [user, group] = await Promise.all([run('id', ['-un'], serverUser), run('id', ['-gn'], serverUser)]);
   const hash = await run('perl', ['-e', 'print crypt($ARGV[0], q($6$ferry))', password]);
   const certificate = protocol === 'ftps' ? await createCertificate(folder) : undefined;
   const hostKey = protocol === 'sftp' ? await generateKey(join(folder, 'host-key'), 'ecdsa') : undefined;

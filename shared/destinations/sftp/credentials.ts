@@ -1,4 +1,4 @@
-import { createPrivateKey } from 'node:crypto';
+import { createPrivateKey, type KeyObject } from 'node:crypto';
 import ssh2, { type AnyAuthMethod, type AuthenticationType, type AuthHandlerMiddleware, type ParsedKey } from 'ssh2';
 import { FerryError, messageOf } from '../../errors.ts';
 import type { SftpSettings } from './settings.ts';
@@ -19,10 +19,36 @@ function isPkcs8(text: string): boolean {
   return /-----BEGIN (ENCRYPTED )?PRIVATE KEY-----/.test(text);
 }
 
-/** The SSH library reads only the older PEM forms. */
+/** The SSH library reads only the older PEM forms and OpenSSH's. */
 function fromPkcs8(text: string, passphrase = ''): string | Buffer {
   const key = createPrivateKey({ key: text, passphrase });
+  if (key.asymmetricKeyType === 'ed25519') return toOpenSsh(key);
   return key.export({ format: 'pem', type: key.asymmetricKeyType === 'ec' ? 'sec1' : 'pkcs1' });
+}
+
+/** The layout is in OpenSSH's PROTOCOL.key. */
+function toOpenSsh(ed25519: KeyObject): string {
+  const number = (value: number): Buffer => Buffer.from([0, 0, value >> 8, value & 255]);
+  const fields = (...values: (Buffer | string)[]): Buffer =>
+    Buffer.concat(values.flatMap((value) => [number(value.length), Buffer.from(value)]));
+  const { x = '', d = '' } = ed25519.export({ format: 'jwk' });
+  const [point, seed] = [Buffer.from(x, 'base64url'), Buffer.from(d, 'base64url')];
+  const publicPart = fields('ssh-ed25519', point);
+  const padding = Buffer.from([1, 2, 3, 4, 5]);
+  const privatePart = Buffer.concat([
+    number(0),
+    number(0),
+    publicPart,
+    fields(Buffer.concat([seed, point]), ''),
+    padding,
+  ]);
+  const file = Buffer.concat([
+    Buffer.from('openssh-key-v1\0'),
+    fields('none', 'none', ''),
+    number(1),
+    fields(publicPart, privatePart),
+  ]);
+  return `-----BEGIN OPENSSH PRIVATE KEY-----\n${file.toString('base64')}\n-----END OPENSSH PRIVATE KEY-----`;
 }
 
 function advice(text: string): string {

@@ -6,7 +6,7 @@ const fingerprint = text()
   .trim()
   .regex(
     /^(SHA256:[a-z\d+/]{43}=?|(MD5:)?[\da-f]{2}(:[\da-f]{2}){15})$/i,
-    'must be a fingerprint such as SHA256:nThb… or 16:27:ac:…; leave it out and `ferry check` shows the one the server has',
+    'must be a fingerprint as SHA256:… or colon-separated MD5; leave it out and `ferry check` shows the one the server has',
   );
 
 export const sftpSettings = z

@@ -129,6 +129,16 @@ describe('key formats', () => {
     await expect(withKey(locked, 'wrong')).rejects.toMatchObject({ kind: 'usage' });
   });
 
+  test('Ed25519 as pkcs8, with and without a passphrase', async () => {
+    const { privateKey, publicKey } = generateKeyPairSync('ed25519');
+    const point = Buffer.from(publicKey.export({ format: 'jwk' }).x, 'base64url');
+    const blob = Buffer.concat([Buffer.from('\0\0\0\x0bssh-ed25519\0\0\0\x20'), point]);
+    appendFileSync(server.authorizedKeysFile, `ssh-ed25519 ${blob.toString('base64')}\n`);
+    const locked = privateKey.export({ format: 'pem', type: 'pkcs8', cipher: 'aes-256-cbc', passphrase });
+    expect(await withKey(privateKey.export({ format: 'pem', type: 'pkcs8' }))).toBe('absent');
+    expect(await withKey(locked, passphrase)).toBe('absent');
+  });
+
   test('PuTTY: version 2 signs in, and version 3 does after the command that the error names', async () => {
     const { file } = await authorized('rsa');
     const puttygen = (...args) => tool('puttygen', 'putty-tools', ...args);
@@ -142,9 +152,9 @@ describe('key formats', () => {
   });
 
   test('what is no usable key is named as such', async () => {
-    const ed25519 = generateKeyPairSync('ed25519').privateKey.export({ format: 'pem', type: 'pkcs8' });
+    const ed448 = generateKeyPairSync('ed448').privateKey.export({ format: 'pem', type: 'pkcs8' });
     for (const [text, advice] of [
-      [ed25519, 'ssh-keygen -p'],
+      [ed448, 'ssh-keygen -p'],
       ['./partner.key', '${file:'],
       [server.hostKeys[0].publicKey, '${file:'],
     ])
