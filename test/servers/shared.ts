@@ -1,8 +1,13 @@
 import type { Daemon } from './daemon.ts';
+import { startMariadb } from './mariadb.ts';
 import { startOpenSearch } from './opensearch.ts';
 import { startPostgres } from './postgres.ts';
 
-const starters = { FERRY_TEST_POSTGRES_URL: startPostgres, FERRY_TEST_SEARCH_URL: startOpenSearch };
+const starters = {
+  FERRY_TEST_POSTGRES_URL: startPostgres,
+  FERRY_TEST_MYSQL_URL: startMariadb,
+  FERRY_TEST_SEARCH_URL: startOpenSearch,
+};
 export type SharedVariable = keyof typeof starters;
 export const sharedVariables = Object.keys(starters) as SharedVariable[];
 
@@ -34,6 +39,9 @@ function sharedUrl(variable: SharedVariable): string {
 
 /** The shared PostgreSQL, as its superuser. */
 export const postgresUrl = (): string => sharedUrl('FERRY_TEST_POSTGRES_URL');
+
+/** The shared MariaDB, with every privilege. */
+export const mysqlUrl = (): string => sharedUrl('FERRY_TEST_MYSQL_URL');
 
 /** The shared search server. */
 export const searchUrl = (): string => sharedUrl('FERRY_TEST_SEARCH_URL');
