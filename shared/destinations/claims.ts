@@ -1,15 +1,8 @@
 import { FerryError } from '../errors.ts';
-
-const turns = new Map<string, Promise<unknown>>();
+import { takeTurns } from '../turns.ts';
 
 /** Where a rename overwrites, a check comes first. Taking turns by target keeps this process out of the gap between. */
-export function inTurn<T>(target: string, work: () => Promise<T>): Promise<T> {
-  const turn = (turns.get(target) ?? Promise.resolve()).then(work, work).finally(() => {
-    if (turns.get(target) === turn) turns.delete(target);
-  });
-  turns.set(target, turn);
-  return turn;
-}
+export const inTurn = takeTurns();
 
 export function nameTaken(place: string, path: string): FerryError {
   return new FerryError('refused', `${place} already has a file named ${path}, which was left as it is.`, {

@@ -1,5 +1,6 @@
 import { createHash, randomUUID } from 'node:crypto';
 import { FerryError } from '../errors.ts';
+import { takeTurns } from '../turns.ts';
 import { type StagingKeys, stagingKeys } from './keys.ts';
 import type { Head } from './records.ts';
 import type { Store } from './store.ts';
@@ -35,7 +36,7 @@ export class Ledger {
   readonly store: Store;
   readonly keys: StagingKeys;
   readonly #pause: (conflicts: number) => Promise<void>;
-  readonly #turns = new Map<string, Promise<unknown>>();
+  readonly #inTurn = takeTurns();
 
   constructor(store: Store, job: string, pause: (conflicts: number) => Promise<void>) {
     this.store = store;
@@ -55,10 +56,7 @@ export class Ledger {
 
   /** Returns the record as it stands afterwards. Changes to one key take turns, rather than race, in this process. */
   update<T>(key: string, change: Change<T>): Promise<T | undefined> {
-    const apply = (): Promise<T | undefined> => this.#apply(key, change);
-    const turn = (this.#turns.get(key) ?? Promise.resolve()).then(apply, apply);
-    this.#turns.set(key, turn);
-    return turn.finally(() => this.#turns.get(key) === turn && this.#turns.delete(key));
+    return this.#inTurn(key, () => this.#apply(key, change));
   }
 
   async head(): Promise<Head> {

@@ -53,7 +53,7 @@ export function writeWhole(context: Context, file: DeliveryFile, path: string, s
       ? new FerryError('refused', `The temporary file for ${file.path} was removed before it could be renamed.`, {
           next: 'Ask the partner to leave .part files alone, or set destination.temporaryDirectory.',
         })
-      : new FerryError('refused', `The server holds ${size} bytes of ${file.path}, and ${file.bytes} were sent.`, {
+      : new FerryError('transient', `The server holds ${size} bytes of ${file.path}, and ${file.bytes} were sent.`, {
           next: "Check the partner's disk space and quota.",
         });
   });

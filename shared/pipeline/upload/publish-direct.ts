@@ -1,6 +1,7 @@
 import { Readable } from 'node:stream';
+import { nameTaken } from '../../destinations/claims.ts';
 import { holdsSameFile, writeWhole } from './body.ts';
-import { type Handover, nameTaken, type Outcome } from './publish.ts';
+import type { Handover, Outcome } from './publish.ts';
 
 /** For a server that cannot rename: the file grows under its final name, and `NAME.done` says that it is whole. */
 export async function publishDirectly({ context, journal, file, signal, turn }: Handover): Promise<Outcome> {
@@ -19,7 +20,7 @@ export async function publishDirectly({ context, journal, file, signal, turn }: 
       await partner.use(async (session) => {
         const size = await session.size(file.path);
         if (typeof size === 'number' && !(size === file.bytes && (await holdsSameFile(session, file.path, file)))) {
-          throw nameTaken(file.path);
+          throw nameTaken('The partner', file.path);
         }
       });
       // From here on, whatever has this name is our own unfinished file.

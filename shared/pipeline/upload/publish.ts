@@ -1,3 +1,4 @@
+import { nameTaken } from '../../destinations/claims.ts';
 import type { FileSession, Size } from '../../destinations/destination.ts';
 import { FerryError, kindOf, messageOf } from '../../errors.ts';
 import type { DeliveryFile, Head, WindowRecord } from '../../ledger/records.ts';
@@ -25,12 +26,6 @@ interface Refusal {
   cause: unknown;
   taken: boolean;
   temporary: Size;
-}
-
-export function nameTaken(path: string): FerryError {
-  return new FerryError('refused', `The partner already has a different file named ${path}. It was left as it is.`, {
-    next: 'Have that file moved away, or make files.name unique to this job.',
-  });
 }
 
 /** A refusal is an answer, not a failure, for calls whose result only tidies up or informs. */
@@ -71,7 +66,7 @@ async function recover({ context, journal, file, turn }: Handover, temporary: st
     if (removal === 'removed') return undefined;
     if (removal === 'absent' || result.temporary === 'hidden')
       return outcomeOfGone(file, await session.size(file.path));
-    throw result.taken ? nameTaken(file.path) : result.cause;
+    throw result.taken ? nameTaken('The partner', file.path) : result.cause;
   }, true);
   if (!outcome) await journal.record(file, { state: 'pending', temporary: undefined });
   return outcome;
@@ -95,7 +90,7 @@ export async function publishByRename(handover: Handover): Promise<Outcome> {
     // If this write lands, no other attempt has ever held the intent, so none can act on it.
     await journal.record(file, { state: 'pending', temporary: undefined });
     intended = false;
-    if (result.taken) throw nameTaken(file.path);
+    if (result.taken) throw nameTaken('The partner', file.path);
     throw new FerryError('refused', `${file.path} could not be given its final name: ${messageOf(result.cause)}`, {
       next: 'Ask the partner for the right to rename, or set destination.publish: direct to write under the final name and add a done marker.',
     });
