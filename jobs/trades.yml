@@ -1,5 +1,5 @@
 # Every five minutes, the new documents of an index go to a partner's SFTP server as JSON Lines.
-# docs/aws.md shows how to create the two secrets.
+# `npx serverless deploy` deploys the job files in this folder: see docs/aws.md.
 schedule: rate(5 minutes)
 source:
   type: elasticsearch
@@ -12,9 +12,8 @@ files:
   maxRecords: 1000
 destination:
   type: sftp
-  host: ${secret:ferry/sftp#host}
-  port: ${secret:ferry/sftp#port}
-  username: ${secret:ferry/sftp#username}
-  password: ${secret:ferry/sftp#password}
-  hostKey: ${secret:ferry/sftp#hostKey}
-  directory: ${secret:ferry/sftp#directory}
+  host: sftp.example.com
+  username: exports
+  privateKey: ${secret:ferry/partner-key}
+  # hostKey: SHA256:...   # `ferry check` shows the server's; nothing is sent without it
+  directory: /incoming

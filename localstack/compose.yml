@@ -32,20 +32,20 @@ services:
     ports: ["127.0.0.1:5432:5432"]
     environment:
       POSTGRES_USER: ferry
-      POSTGRES_PASSWORD: ferry
+      POSTGRES_PASSWORD: sample-password
     volumes: ["./sample.sql:/docker-entrypoint-initdb.d/sample.sql:ro"]
     healthcheck:
       test: [CMD, pg_isready, -h, 127.0.0.1, -U, ferry]
       interval: 3s
       retries: 60
 
-  sftp:
+  partner-sftp:
     image: atmoz/sftp:alpine
-    command: partner:partner:::incoming
+    command: sample-user:sample-password:::incoming
     ports: ["127.0.0.1:2222:22"]
 
-  ftp:
+  partner-ftp:
     image: delfer/alpine-ftp-server
     environment:
-      USERS: partner|partner
+      USERS: sample-user|sample-password
     ports: ["127.0.0.1:2121:21", "127.0.0.1:21000-21010:21000-21010"]

@@ -15,4 +15,4 @@ destination:
   port: ${secret:ferry/ftp#port}
   username: ${secret:ferry/ftp#username}
   password: ${secret:ferry/ftp#password}
-  directory: ${secret:ferry/ftp#directory}
+  directory: incoming

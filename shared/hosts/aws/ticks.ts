@@ -54,8 +54,9 @@ export function tasksOfTick(
 
 /** Whether a run that was due has not happened, as when somebody disabled the job's schedule. */
 export function hasMissedRun(timing: Timing, lastRun: number, now: number): boolean {
-  // The scheduler counts a rate from the deployment, so a run may come as late as a whole period after the last.
   const { schedule } = timing;
-  const due = nextTick(timing, lastRun + (schedule && 'rate' in schedule ? schedule.rate - 1 : 0));
-  return due !== undefined && due + GRACE_MS < now;
+  const next = nextTick(timing, lastRun);
+  // The scheduler counts a rate from the deployment, so the last run gives the beat.
+  const due = next !== undefined && schedule && 'rate' in schedule ? Math.max(next, lastRun + schedule.rate) : next;
+  return due !== undefined && due + GRACE_MS < now && due <= (activePeriod(timing).lastDate ?? Infinity);
 }

@@ -170,7 +170,7 @@ describe('the packaged functions, under faults', () => {
     jobs.down.link.refusing = false;
     await aws.tick('down', 'watch');
     await expectDelivered(jobs.down, 25);
-    expect(problemMetrics('down').at(-1)).toBe(1);
+    expect(problemMetrics('down').slice(-2)).toEqual([1, 0]);
   });
 
   it('park a file that keeps failing, raise the metric of its alarm, and send it once it is released', async () => {

@@ -31,7 +31,7 @@ const { aws, jobs, moto, sftp, database } = await setUp(
       hooks: '../lib/hooks.ts',
       assets: { note: './note.txt' },
       onBadRecord: 'quarantine',
-      transform: { set: { from: '${file:note.txt}', kept: '$${file:as-it-is}' } },
+      transform: { set: { from: '${file:note.txt}', kept: '$${{file:as-it-is}}' } },
       files: { maxRecords: 10, doneMarker: '{job}_{time:yyyyMMddHHmmss}.done' },
     },
     late: {},

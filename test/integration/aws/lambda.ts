@@ -76,6 +76,12 @@ export function startFunctions({ project, folder, resources, env }) {
       if (error) throw Object.assign(new Error(error.message), error);
       return result;
     },
+    /** Milliseconds for a new process to import a function's handler. */
+    async loadTime(step) {
+      functions.get(step).idle.length = 0;
+      await lambda.invoke(step, { Records: [] });
+      return instances.at(-1).usage.loadMs;
+    },
     async stop() {
       for (const { child } of instances) child.kill('SIGKILL');
       await Promise.all(instances.map(({ exited }) => exited));

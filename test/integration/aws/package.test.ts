@@ -1,0 +1,182 @@
+import { mkdtempSync, readFileSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { afterAll, describe, expect, it } from 'vitest';
+import { ofType, readResources } from '../../../localstack/template.ts';
+import { condaEnvironment } from '../../servers/install.ts';
+import { run } from '../../support/run.ts';
+import { tempFolder } from '../../support/temp.ts';
+import { allows } from './iam.ts';
+import { readZip } from './lambda.ts';
+import { serverless, writeProject } from './project.ts';
+
+const LINTER = 'cfn-lint==1.58.0';
+const source = { type: 'postgres', url: '${secret:db}', table: 't' };
+const destination = { type: 'sftp', host: '${env:HOST}', username: 'u', password: '${secret:ssm:/partner/password}' };
+const job = (more = {}) => ({ source, destination, ...more });
+const topic = 'arn:aws:sns:us-east-1:123456789012:alerts';
+
+const project = mkdtempSync(join(tmpdir(), 'ferry-aws-'));
+afterAll(() => rmSync(project, { recursive: true }));
+writeProject(
+  project,
+  {
+    'jobs/a-b.yml': job({ schedule: 'rate(300s)', backup: { keep: '36h' } }),
+    'jobs/a_b.yml': job({ schedule: 'cron(0 8 * * 1-5)', timezone: 'Asia/Shanghai', backup: { keep: '0d' } }),
+    'jobs/often.yml': job({ schedule: 'rate(30 seconds)', webhook: '${secret:hook}' }),
+    'jobs/hourly.yml': job({ schedule: 'rate(1 hour)' }),
+    'jobs/asked.yml': job({ destination: { type: 's3', url: 's3://theirs/in/' } }),
+    '.env': 'LEFT_AT_HOME=hunter2',
+  },
+  {
+    provider: {
+      environment: { HOST: 'sftp.example.com' },
+      vpc: { subnetIds: ['subnet-0123456789abcdef0'], securityGroupIds: ['sg-0123456789abcdef0'] },
+      iam: { role: { statements: [{ Effect: 'Allow', Action: 'kms:Decrypt', Resource: 'arn:aws:kms:*:*:key/k' }] } },
+    },
+    ferry: { alarmTopic: topic },
+  },
+);
+await serverless(project, ['package']);
+const resources = readResources(project, { id: '123456789012', region: 'us-east-1' });
+const bucket = 'arn:aws:s3:::ferry-dev-123456789012-us-east-1';
+const who = (action, resource) =>
+  ['plan', 'slice', 'upload'].filter((step) => allows(resources, step, [action, resource]));
+
+describe('the template', () => {
+  it("passes CloudFormation's published schemas", { timeout: 600_000 }, async () => {
+    // conda-forge's own build does not solve on Arm.
+    const prefix = await condaEnvironment(LINTER.replace('==', '-'), ['python=3.13', 'pip'], (made) =>
+      run(join(made, 'bin/pip'), ['install', LINTER]),
+    );
+    const template = join(project, '.serverless/cloudformation-template-update-stack.json');
+    // W3005 is about a needless DependsOn that the framework writes.
+    const findings = await run(join(prefix, 'bin/cfn-lint'), [
+      '--ignore-checks',
+      'W3005',
+      '--template',
+      template,
+    ]).catch(({ stdout, stderr }) => stdout + stderr);
+    expect(findings).toBe('');
+  });
+
+  it('has a schedule for each job, and a watch for those that run seldom or never', () => {
+    const schedules = ofType(resources, 'AWS::Scheduler::Schedule').map(
+      ({ Description, ScheduleExpression, ScheduleExpressionTimezone }) =>
+        `${Description} ${ScheduleExpression} ${ScheduleExpressionTimezone}`,
+    );
+    expect(schedules).toEqual([
+      'ferry-dev: run a-b rate(5 minutes) UTC',
+      'ferry-dev: run a_b cron(0 8 ? * MON,TUE,WED,THU,FRI *) Asia/Shanghai',
+      'ferry-dev: watch a_b rate(5 minutes) Asia/Shanghai',
+      'ferry-dev: watch asked rate(5 minutes) UTC',
+      'ferry-dev: run hourly rate(1 hour) UTC',
+      'ferry-dev: watch hourly rate(5 minutes) UTC',
+      'ferry-dev: spread often rate(1 minute) UTC',
+    ]);
+  });
+
+  it('keeps the bucket, shuts out plain HTTP, and expires nothing but backups, never early', () => {
+    const { DeletionPolicy, Properties } = resources.StagingBucket;
+    expect(DeletionPolicy).toMatch(/^Retain/);
+    expect(Object.values(Properties.PublicAccessBlockConfiguration)).toEqual([true, true, true, true]);
+    expect(resources.StagingBucketPolicy.Properties.PolicyDocument.Statement).toMatchObject([
+      { Effect: 'Deny', Resource: [bucket, `${bucket}/*`], Condition: { Bool: { 'aws:SecureTransport': 'false' } } },
+    ]);
+    const [abort, ...rules] = Properties.LifecycleConfiguration.Rules;
+    expect(Object.keys(abort)).toEqual(['Id', 'Status', 'AbortIncompleteMultipartUpload']);
+    expect(Object.fromEntries(rules.map(({ Prefix, ExpirationInDays }) => [Prefix, ExpirationInDays]))).toEqual({
+      'backup/a-b/': 2,
+      'backup/a_b/': 1,
+      'backup/asked/': 2,
+      'backup/hourly/': 2,
+      'backup/often/': 2,
+    });
+  });
+
+  it('fits each queue to its function, and lets chains of invocations go on', () => {
+    for (const name of ['Plan', 'Slice', 'Upload']) {
+      const [queue, lambda] = [resources[`${name}Queue`].Properties, resources[`${name}LambdaFunction`].Properties];
+      expect(queue.VisibilityTimeout).toBeGreaterThan(lambda.Timeout);
+      expect(queue.RedrivePolicy.deadLetterTargetArn).toMatch(`${queue.QueueName}-dead`);
+      expect(lambda).toMatchObject({ RecursiveLoop: 'Allow', VpcConfig: { SubnetIds: [expect.any(String)] } });
+      expect(resources[`${name}Role`].Properties.ManagedPolicyArns).toEqual([expect.stringMatching(/VPCAccess/)]);
+    }
+    const mappings = ofType(resources, 'AWS::Lambda::EventSourceMapping');
+    expect(mappings.flatMap(({ FunctionResponseTypes }) => FunctionResponseTypes)).toEqual(
+      Array(3).fill('ReportBatchItemFailures'),
+    );
+  });
+
+  it('grants each function only its part', () => {
+    const secret = (name) => `arn:aws:secretsmanager:us-east-1:123456789012:secret:${name}-a1B2c3`;
+    expect(who('secretsmanager:GetSecretValue', secret('db'))).toEqual(['plan', 'slice']);
+    expect(who('secretsmanager:GetSecretValue', secret('hook'))).toEqual(['plan']);
+    expect(who('secretsmanager:GetSecretValue', secret('db-admin'))).toEqual([]);
+    expect(who('ssm:GetParameter', 'arn:aws:ssm:us-east-1:123456789012:parameter/partner/password')).toEqual([
+      'upload',
+    ]);
+    expect(who('s3:PutObject', `${bucket}/commits/x`)).toEqual(['slice']);
+    expect(who('s3:GetObject', `${bucket}/staged/x`)).toEqual(['slice', 'upload']);
+    expect(who('s3:DeleteObject', `${bucket}/quarantine/x`)).toEqual([]);
+    expect(who('s3:PutObject', 'arn:aws:s3:::theirs/in/x')).toEqual(['upload']);
+    expect(who('s3:PutObject', 'arn:aws:s3:::theirs/out/x')).toEqual([]);
+    expect(who('kms:Decrypt', 'arn:aws:kms:r:a:key/k')).toHaveLength(3);
+  });
+
+  it('sends every alarm to the topic, and charts every job', () => {
+    const alarms = ofType(resources, 'AWS::CloudWatch::Alarm');
+    expect(alarms.flatMap(({ AlarmActions }) => AlarmActions)).toEqual(Array(2 * 5 + 2 * 3).fill(topic));
+    expect(alarms.filter(({ TreatMissingData }) => TreatMissingData === 'breaching')).toHaveLength(5);
+    expect(JSON.parse(resources.Dashboard.Properties.DashboardBody).widgets[0].properties.metrics).toHaveLength(5);
+  });
+});
+
+describe('the packages', () => {
+  const text = (step) => Buffer.concat(Object.values(readZip(project, step))).toString();
+
+  it.each([
+    ['the PostgreSQL driver', 'SCRAM-SHA-256', ['plan', 'slice']],
+    ['the SSH client', 'curve25519-sha256', ['upload']],
+    ['the FTP client', 'EPSV', []],
+    ['OpenPGP', 'OpenPGP.js', []],
+    ['.env', 'hunter2', []],
+    ["the packager's folder", project, []],
+  ])('hold %s only where it is needed', (_, mark, steps) => {
+    expect(['plan', 'slice', 'upload'].filter((step) => text(step).includes(mark))).toEqual(steps);
+  });
+
+  it('are refused, with every reason at once, for jobs that would leak a secret or cannot work', async () => {
+    const folder = tempFolder();
+    const withPassword = (password) => job({ destination: { ...destination, host: 'h', password } });
+    const files = {
+      'jobs/literal.yml': withPassword('hunter2'),
+      'jobs/url.yml': { ...withPassword('${secret:p}'), source: { ...source, url: 'postgres://u:hunter2@h/d' } },
+      'jobs/env.yml': withPassword('${env:PASSWORD}'),
+      'jobs/file.yml': withPassword('${file:password.txt}'),
+      'jobs/password.txt': 'hunter2',
+      'jobs/key.yml': { ...withPassword('${secret:p}'), assets: { key: 'key.pem', gone: 'gone.txt' } },
+      'jobs/key.pem': '-----BEGIN PRIVATE KEY-----',
+      'jobs/unset.yml': job(),
+      'jobs/folder.yml': job({ destination: { type: 'directory', path: 'out' } }),
+      'jobs/logs.yml': job({ source: { type: 'file', path: '*.log' } }),
+    };
+    writeProject(folder, files, { provider: { environment: { PASSWORD: 'hunter2' } } });
+    const { message } = await serverless(folder, ['package']).catch((error) => error);
+    for (const reason of [
+      /literal\.yml:\d+: destination\.password: A secret is written out/,
+      /url\.yml:\d+: source\.url: A secret is written out/,
+      /env\.yml:\d+: destination\.password: A secret comes from a variable or a file/,
+      /file\.yml:\d+: destination\.password: A secret comes from a variable or a file/,
+      /key\.pem holds a private key/,
+      /gone\.txt cannot be packaged/,
+      /unset\.yml: The functions have no variable HOST/,
+      /folder\.yml: destination\.type: .*ferry serve/,
+      /logs\.yml: source\.type: .*ferry serve/,
+    ]) {
+      expect(message).toMatch(reason);
+    }
+    expect(message).not.toContain('hunter2');
+    expect(() => readFileSync(join(folder, '.serverless/upload.zip'))).toThrow('ENOENT');
+  });
+});
