@@ -20,12 +20,15 @@ export interface Moto {
   stop(): Promise<void>;
 }
 
-/** moto's full dependencies do not solve on Arm. Installed by its address, it brings none. */
+/** A package that is installed by its address brings no dependencies. */
+export async function addWithoutDependencies(prefix: string, spec: string): Promise<void> {
+  const found = await micromamba('search', spec, '--json');
+  await micromamba('install', '--prefix', prefix, JSON.parse(found).result.pkgs[0].url);
+}
+
+/** moto's full dependencies do not solve on Arm. */
 function install(): Promise<string> {
-  return condaEnvironment(`moto-${VERSION}`, NEEDS, async (prefix) => {
-    const found = await micromamba('search', `moto=${VERSION}`, '--json');
-    await micromamba('install', '--prefix', prefix, JSON.parse(found).result.pkgs[0].url);
-  });
+  return condaEnvironment(`moto-${VERSION}`, NEEDS, (prefix) => addWithoutDependencies(prefix, `moto=${VERSION}`));
 }
 
 async function launch(): Promise<Daemon> {

@@ -45,7 +45,9 @@ export class Telemetry {
   }
 
   status({ lagSeconds, undelivered, problems }: JobStatus, running: boolean): void {
-    if (lagSeconds !== undefined) this.#add('Lag', lagSeconds);
+    // Where the cursor is no time, or nothing is delivered yet, the oldest undelivered window gives the lag.
+    const waited = undelivered.since ? Math.round((Date.now() - Date.parse(undelivered.since)) / 1000) : 0;
+    this.#add('Lag', lagSeconds ?? waited);
     this.#add('UndeliveredFiles', undelivered.files);
     this.#add('Problems', problems.length);
     this.#add('Running', Number(running));

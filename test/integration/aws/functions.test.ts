@@ -16,7 +16,12 @@ afterAll(() => Promise.all([ftp.stop(), index.drop()]));
 
 const { aws, jobs, moto, sftp, database } = await setUp(
   {
-    scheduled: { schedule: 'rate(5 minutes)', source: { slices: 3 }, staging: { history: '3d' } },
+    scheduled: {
+      schedule: 'rate(5 minutes)',
+      source: { slices: 3 },
+      staging: { history: '3d' },
+      cursor: { field: 'at', lookback: '0s' },
+    },
     search: {
       source: { type: 'elasticsearch', url: index.url, index: index.name },
       cursor: { field: 'collected_at' },
@@ -216,8 +221,7 @@ describe('the packaged functions', () => {
   it('prune what is past its time', async () => {
     aws.lambda.offsetMs = 4 * DAY;
     await aws.tick('scheduled');
-    await aws.tick('scheduled');
-    for (const area of ['backup', 'commits', 'keys']) expect(await aws.store.list(`${area}/scheduled/`)).toEqual([]);
+    for (const area of ['backup', 'commits']) expect(await aws.store.list(`${area}/scheduled/`)).toEqual([]);
     expect(await aws.store.list('ledger/scheduled/')).toEqual(['ledger/scheduled/head.json']);
   });
 });

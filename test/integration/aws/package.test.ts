@@ -3,14 +3,12 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, describe, expect, it } from 'vitest';
 import { ofType, readResources } from '../../../localstack/template.ts';
-import { condaEnvironment } from '../../servers/install.ts';
-import { run } from '../../support/run.ts';
 import { tempFolder } from '../../support/temp.ts';
+import { lintTemplate } from './cfn-lint.ts';
 import { allows } from './iam.ts';
 import { readZip } from './lambda.ts';
 import { serverless, writeProject } from './project.ts';
 
-const LINTER = 'cfn-lint==1.58.0';
 const source = { type: 'postgres', url: '${secret:db}', table: 't' };
 const destination = { type: 'sftp', host: '${env:HOST}', username: 'u', password: '${secret:ssm:/partner/password}' };
 const job = (more = {}) => ({ source, destination, ...more });
@@ -45,19 +43,9 @@ const who = (action, resource) =>
 
 describe('the template', () => {
   it("passes CloudFormation's published schemas", { timeout: 600_000 }, async () => {
-    // conda-forge's own build does not solve on Arm.
-    const prefix = await condaEnvironment(LINTER.replace('==', '-'), ['python=3.13', 'pip'], (made) =>
-      run(join(made, 'bin/pip'), ['install', LINTER]),
-    );
     const template = join(project, '.serverless/cloudformation-template-update-stack.json');
     // W3005 is about a needless DependsOn that the framework writes.
-    const findings = await run(join(prefix, 'bin/cfn-lint'), [
-      '--ignore-checks',
-      'W3005',
-      '--template',
-      template,
-    ]).catch(({ stdout, stderr }) => stdout + stderr);
-    expect(findings).toBe('');
+    expect(await lintTemplate(template, ['W3005'])).toBe('');
   });
 
   it('has a schedule for each job, and a watch for those that run seldom or never', () => {
