@@ -1,7 +1,8 @@
+import { failed } from '../shared/operations/findings.ts';
 import { kindOf } from '../shared/errors.ts';
 import type { JobFile } from '../shared/job/load.ts';
 import type { Store } from '../shared/ledger/store.ts';
-import { type AreaFinding, checkJob, failed } from '../shared/operations/check.ts';
+import { type AreaFinding, checkJob } from '../shared/operations/check.ts';
 import { withContext } from '../shared/operations/context.ts';
 import { forEachJob, type JobOptions, openJobs, resolve } from './jobs.ts';
 import { paint, print, printable } from './print.ts';
@@ -15,9 +16,9 @@ interface Checked {
 const COLOURS = { ok: 'green', warning: 'yellow', failed: 'red' } as const;
 const INDENT = ' '.repeat(24);
 
-async function checkFile(file: JobFile, store: Store): Promise<Checked> {
+async function checkFile(file: JobFile, store: Store, table: string | undefined): Promise<Checked> {
   try {
-    const tried = await withContext(await resolve(file), store, checkJob);
+    const tried = await withContext(await resolve(file), store, (context) => checkJob(context, table));
     return {
       exitCode: tried.some(({ level }) => level === 'failed') ? 1 : 0,
       findings: [{ area: 'job', level: 'ok', message: 'The job file is valid, and its references resolve.' }, ...tried],
@@ -41,5 +42,5 @@ function show({ findings }: Checked, { name }: JobFile): void {
 
 export async function check(path: string, options: JobOptions): Promise<number> {
   const { files, store } = await openJobs(path, options);
-  return forEachJob(files, options, (file) => checkFile(file, store), show);
+  return forEachJob(files, options, (file) => checkFile(file, store, options.table), show);
 }

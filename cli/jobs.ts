@@ -10,6 +10,7 @@ import { exitCodeOf, note, printFailure, printJson } from './print.ts';
 
 export interface JobOptions {
   state: string;
+  table?: string | undefined;
   json?: boolean | undefined;
 }
 
@@ -30,10 +31,10 @@ export function resolve(file: JobFile): Promise<Job> {
 }
 
 /** `onlyOne` names the flag that makes no sense for a folder of several jobs. */
-export async function openJobs(path: string, { state }: JobOptions, onlyOne?: string | false): Promise<Jobs> {
+export async function openJobs(path: string, { state, table }: JobOptions, onlyOne?: string | false): Promise<Jobs> {
   const files = await loadJobFiles(path);
-  if (onlyOne && files.length > 1) {
-    throw new FerryError('usage', `${onlyOne} is for one job, and ${path} holds ${files.length}.`, {
+  if ((onlyOne || table !== undefined) && files.length > 1) {
+    throw new FerryError('usage', `${onlyOne || '--table'} is for one job, and ${path} holds ${files.length}.`, {
       next: `Name one, such as ${files[0]?.file}.`,
     });
   }

@@ -36,9 +36,10 @@ function command(name: string, description: string, examples: string[]): Command
 
 function jobCommand(name: string, description: string, examples: string[]): Command {
   const state = new Option('--state <location>', 'where the ledger is: a directory or s3://bucket/prefix');
-  return command(name, description, examples)
+  const base = command(name, description, examples)
     .argument('<job>', 'a job file, or a folder of them')
     .addOption(state.env('FERRY_STATE').default('.ferry'));
+  return name === 'serve' ? base : base.option('--table <name>', 'only this one of source.tables');
 }
 
 function withRange(base: Command): Command {

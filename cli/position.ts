@@ -1,15 +1,18 @@
+import pMap from 'p-map';
+import { tablesOf } from '../shared/job/members.ts';
+import { enrol } from '../shared/pipeline/plan/tables.ts';
 import Big from 'big.js';
 import { fromNanos, toNanos } from '../shared/cursor.ts';
 import { FerryError } from '../shared/errors.ts';
 import type { JobFile } from '../shared/job/load.ts';
 import { toMillis } from '../shared/job/values.ts';
 import type { Head } from '../shared/ledger/records.ts';
-import { ledgerOf, withContext } from '../shared/operations/context.ts';
-import type { Context } from '../shared/pipeline/context.ts';
+import { ledgersOf, withContext } from '../shared/operations/context.ts';
+import type { Context, LedgerContext } from '../shared/pipeline/context.ts';
 import { type Move, movePosition, previewMove, setPaused } from '../shared/pipeline/steer/position.ts';
 import { agree, forEachJob, type JobOptions, openJobs, resolve } from './jobs.ts';
 import { print } from './print.ts';
-import { amount } from './words.ts';
+import { amount, labelOf } from './words.ts';
 
 interface Options extends JobOptions {
   set?: string;
@@ -21,9 +24,14 @@ interface Options extends JobOptions {
 }
 
 interface Standing {
-  exitCode: 0;
+  table: string | undefined;
   position: string | null;
   paused: boolean;
+}
+
+interface Result extends Standing {
+  exitCode: 0;
+  tables: Standing[] | undefined;
   move: Move | undefined;
 }
 
@@ -44,7 +52,12 @@ function consequence({ effect, records }: Move): string {
   return effect === 'skip' ? `skips ${amount(records, 'record')}` : `sends ${amount(records, 'record')} again`;
 }
 
-async function move(context: Context, { set, rewind, yes }: Options): Promise<Move> {
+async function move(root: Context, { set, rewind, yes, table }: Options): Promise<Move> {
+  if (table === undefined && tablesOf(root.job)) {
+    throw new FerryError('usage', 'Each table has its own position.', { next: 'Name one with --table.' });
+  }
+  if (table !== undefined) await enrol(root, table);
+  const context = table === undefined ? root : root.member(table);
   const planned = await previewMove(context, rewind === undefined ? set : rewound(await context.ledger.head(), rewind));
   const { from = 'the start', to = 'the start', effect, records } = planned;
   // A move past the present skips no record yet, but all that are written until then.
@@ -56,21 +69,30 @@ async function move(context: Context, { set, rewind, yes }: Options): Promise<Mo
   return planned;
 }
 
+async function standingOf({ job, ledger }: LedgerContext): Promise<Standing> {
+  const { position = null, paused = false } = await ledger.head();
+  return { table: job.table, position, paused };
+}
+
+function show({ tables, move, ...own }: Result, { name }: JobFile): void {
+  const effect = move && move.effect !== 'none' ? `; this ${consequence(move)}` : '';
+  const lines = (tables ?? [own]).map(
+    ({ table, position, paused }) => `${labelOf(name, table)}: ${position ?? 'at the start'}${paused || own.paused ? ' (paused)' : ''}${effect}`,
+  );
+  print(...lines);
+}
+
 export async function position(path: string, options: Options): Promise<number> {
   const moving = (options.set ?? options.rewind ?? options.reset) !== undefined;
   const { files, store } = await openJobs(path, options, moving && 'Moving the position');
 
-  async function work(file: JobFile): Promise<Standing> {
-    const context = ledgerOf(file, store);
-    if (options.pause) await setPaused(context, true);
+  async function work(file: JobFile): Promise<Result> {
     const moved = moving ? await withContext(await resolve(file), store, (full) => move(full, options)) : undefined;
-    if (options.resume) await setPaused(context, false);
-    const { position = null, paused = false } = await context.ledger.head();
-    return { exitCode: 0, position, paused, move: moved };
+    const [own, ...members] = await ledgersOf(file, store, options.table);
+    if (options.pause || options.resume) await setPaused(own, Boolean(options.pause));
+    const tables = members.length > 0 ? await pMap(members, standingOf, { concurrency: 8 }) : undefined;
+    return { exitCode: 0, ...(await standingOf(own)), tables, move: moved };
   }
 
-  return forEachJob(files, options, work, ({ position, paused, move }, { name }) => {
-    const effect = move && move.effect !== 'none' ? `; this ${consequence(move)}` : '';
-    print(`${name}: ${position ?? 'at the start'}${paused ? ' (paused)' : ''}${effect}`);
-  });
+  return forEachJob(files, options, work, show);
 }

@@ -1,13 +1,13 @@
 import { describeRange, type Range } from '../shared/cursor.ts';
 import type { JobFile } from '../shared/job/load.ts';
 import type { Job } from '../shared/job/schema.ts';
-import { withContext } from '../shared/operations/context.ts';
+import { membersOf, withContext } from '../shared/operations/context.ts';
 import { isBinary, type Preview, preview as previewJob } from '../shared/operations/preview.ts';
 import { forEachJob, type JobOptions, openJobs, resolve } from './jobs.ts';
 import { paint, print, printable } from './print.ts';
-import { amount, table } from './words.ts';
+import { amount, labelOf, table } from './words.ts';
 
-type Shown = Preview & { exitCode: 0; remarks: string[] };
+type Shown = Preview & { remarks: string[] };
 
 function remarksOn(job: Job, { sample }: Preview): string[] {
   const { format, compression, pgp, encoding } = job.files;
@@ -21,7 +21,10 @@ function remarksOn(job: Job, { sample }: Preview): string[] {
   return remarks.filter((remark) => typeof remark === 'string');
 }
 
-function show({ window, records, later, heldBy, files, sample, remarks }: Shown, { name }: JobFile): void {
+function show(shown: Shown, job: string): void {
+  const { window, records, later, heldBy, files, sample, remarks } = shown;
+  const name = labelOf(job, shown.table);
+  const asRows = files.names.length === 0;
   const more = files.count - files.names.length;
   const names =
     files.count > 0
@@ -33,25 +36,33 @@ function show({ window, records, later, heldBy, files, sample, remarks }: Shown,
       ['records', records.toLocaleString('en-US')],
       ...(later > 0 ? [['later', `${amount(later, 'newer record')}, for a later window`]] : []),
       ...(heldBy ? [['held back by', `${printable(heldBy.what)}, since ${heldBy.since}`]] : []),
-      ...names.map((file, index) => [index === 0 ? 'files' : '', file]),
+      ...(asRows ? [] : names).map((file, index) => [index === 0 ? 'files' : '', file]),
     ]),
   );
   const block = (title: string, text: string): void => {
     const lines = process.stdout.isTTY ? printable(text.replaceAll('\r\n', '\n')) : text;
     print('', paint('dim', `${title}:`), lines.replace(/\n$/, ''));
   };
-  if (sample.counts.read > 0)
-    block([`A file of ${amount(sample.counts.read, 'record')}`, ...remarks].join(', '), sample.text);
+  const what = asRows ? 'To be applied' : `A file of ${amount(sample.counts.read, 'record')}`;
+  if (sample.before) block('As read', sample.before);
+  if (sample.counts.read > 0) block([what, ...remarks].join(', '), sample.text);
   if (sample.quarantine) block('Quarantined', sample.quarantine);
+  print('');
 }
 
 export async function preview(path: string, options: JobOptions & Range & { records: number }): Promise<number> {
-  const { from, to, records } = options;
+  const { from, to, records, table: only } = options;
   const { files, store } = await openJobs(path, options);
-  const work = async (file: JobFile): Promise<Shown> => {
-    const job = await resolve(file);
-    const found = await withContext(job, store, (context) => previewJob(context, { from, to }, records));
-    return { exitCode: 0, ...found, remarks: remarksOn(job, found) };
-  };
-  return forEachJob(files, options, work, show);
+  const work = async (file: JobFile): Promise<{ exitCode: 0; previews: Shown[] }> =>
+    withContext(await resolve(file), store, async (context) => {
+      const previews: Shown[] = [];
+      for (const member of await membersOf(context, only)) {
+        const found = await previewJob(member, { from, to }, records);
+        previews.push({ ...found, remarks: remarksOn(member.job, found) });
+      }
+      return { exitCode: 0, previews };
+    });
+  return forEachJob(files, options, work, ({ previews }, { name }) => {
+    for (const shown of previews) show(shown, name);
+  });
 }

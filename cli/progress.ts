@@ -2,7 +2,7 @@ import { describeRange } from '../shared/cursor.ts';
 import type { RunResult } from '../shared/hosts/local.ts';
 import type { PipelineEvent, Report } from '../shared/pipeline/events.ts';
 import { note, printable } from './print.ts';
-import { amount, size, span } from './words.ts';
+import { amount, labelOf, size, span } from './words.ts';
 
 const REDRAW_MS = 100;
 
@@ -47,9 +47,9 @@ export function summarize({ delivered, counts, status, exitCode }: RunResult, mi
 
 /** On a terminal, one line that is redrawn. Elsewhere, a plain line for each window and file. */
 export async function showProgress(job: string): Promise<Progress> {
-  const log = (event: PipelineEvent, write: (line: string) => void): void => {
+  const log = (event: Parameters<Report>[0], write: (line: string) => void): void => {
     const line = describeEvent(event);
-    if (line) write(`${job}: ${line}`);
+    if (line) write(`${labelOf(job, event.table)}: ${line}`);
   };
   if (!process.stderr.isTTY) return { report: (event) => log(event, note), end: () => {} };
 
@@ -73,9 +73,9 @@ export async function showProgress(job: string): Promise<Progress> {
   return {
     report: (event) => {
       if (event.type === 'planned') totals.planned += event.records;
-      if (event.type === 'reading') readBySlice.set(`${event.window}/${event.slice}`, event.records);
-      if (event.type === 'staged') readBySlice.set(`${event.window}/${event.slice}`, event.counts.read);
-      if (event.type === 'split') readBySlice.delete(`${event.window}/${event.slice}`);
+      if (event.type === 'reading') readBySlice.set(`${event.table}/${event.window}/${event.slice}`, event.records);
+      if (event.type === 'staged') readBySlice.set(`${event.table}/${event.window}/${event.slice}`, event.counts.read);
+      if (event.type === 'split') readBySlice.delete(`${event.table}/${event.window}/${event.slice}`);
       if (event.type !== 'delivered') return log(event, (line) => live.persist(line));
       totals.sent += event.records;
       totals.bytes += event.bytes;

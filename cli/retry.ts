@@ -1,7 +1,8 @@
+import pMap from 'p-map';
 import { describeRange } from '../shared/cursor.ts';
 import { FerryError } from '../shared/errors.ts';
 import type { JobFile } from '../shared/job/load.ts';
-import { ledgerOf, withContext } from '../shared/operations/context.ts';
+import { ledgersOf, withContext } from '../shared/operations/context.ts';
 import { commandFor } from '../shared/pipeline/command.ts';
 import type { Context, LedgerContext } from '../shared/pipeline/context.ts';
 import { abandonWindow, releaseFiles, resend, settleUnconfirmed } from '../shared/pipeline/steer/retry.ts';
@@ -77,7 +78,12 @@ export async function retry(path: string, options: Options): Promise<number> {
   let signal: AbortSignal | undefined;
 
   async function work(file: JobFile): Promise<Retried> {
-    const ledger = ledgerOf(file, store);
+    const { table } = options;
+    const ledgers = await ledgersOf(file, store, table);
+    const [ledger] = ledgers;
+    if (targeted && ledgers.length > 1) {
+      throw new FerryError('usage', 'Each table has its own files and windows.', { next: 'Name one with --table.' });
+    }
     // Before any change, so that a missing secret leaves the ledger as it was.
     const job = send || resending ? await resolve(file) : undefined;
     const changes: string[] = [];
@@ -85,15 +91,16 @@ export async function retry(path: string, options: Options): Promise<number> {
     for (const name of options.confirm ?? []) changes.push(...(await confirm(ledger, name)));
     const prepare = async (context: Context): Promise<unknown> =>
       changes.push(...(await sendAgain(context, options.resend ?? [])));
-    const released = targeted ? [] : await releaseFiles(ledger);
+    const released = targeted ? [] : (await pMap(ledgers, releaseFiles, { concurrency: 8 })).flat();
     if (released.length > 0) changes.push(`released ${amount(released.length, 'file')}`);
     if (!job || !send) {
-      if (job) await withContext(job, store, prepare);
-      if (!targeted && (await endOutageWait(ledger))) changes.push('ended the wait for the partner');
+      if (job) await withContext(job, store, (context) => prepare(table === undefined ? context : context.member(table)));
+      const waits = targeted ? [] : await pMap(ledgers, endOutageWait, { concurrency: 8 });
+      if (waits.includes(true)) changes.push('ended the wait for the partner');
       return { exitCode: 0, changes };
     }
     signal ??= stopSignal();
-    const run = await runWithProgress({ job, store, signal, open: 'none', prepare });
+    const run = await runWithProgress({ job, store, signal, open: 'none', prepare, table });
     return { exitCode: run.exitCode, changes, run };
   }
 

@@ -67,7 +67,7 @@ export async function run(path: string, options: Options): Promise<number> {
     async (file) => {
       const job = await resolve(file);
       const open = windowToOpen(job, { from, to, parameters: param && readParameters(job, param) });
-      return runWithProgress({ job, store, signal, open });
+      return runWithProgress({ job, store, signal, open, table: options.table });
     },
     printSummary,
   );

@@ -5,7 +5,7 @@ import type { JobFile } from '../shared/job/load.ts';
 import { type JobOptions, openJobs, readSecret, resolve, stopSignal } from './jobs.ts';
 import { note, printable, printJson } from './print.ts';
 import { describeEvent, summarize } from './progress.ts';
-import { amount, instant } from './words.ts';
+import { amount, instant, labelOf } from './words.ts';
 
 function log(line: string): void {
   // The journal adds the time itself.
@@ -65,7 +65,7 @@ export async function serve(path: string, options: JobOptions & { listen?: strin
       report: (event) => {
         monitor?.onEvent(file.name, event);
         const line = describeEvent(event);
-        if (line) log(`${file.name}: ${line}`);
+        if (line) log(`${labelOf(file.name, event.table)}: ${line}`);
       },
       onTurn: (turn) => {
         totals.runs++;

@@ -1,7 +1,8 @@
+import pMap from 'p-map';
 import { describeRange } from '../shared/cursor.ts';
 import type { JobFile } from '../shared/job/load.ts';
 import type { Store } from '../shared/ledger/store.ts';
-import { ledgerOf } from '../shared/operations/context.ts';
+import { ledgersOf } from '../shared/operations/context.ts';
 import { type FullStatus, statusOf } from '../shared/operations/status.ts';
 import { findFile, type SentFile, type WindowSummary } from '../shared/pipeline/history.ts';
 import { forEachJob, type JobOptions, openJobs } from './jobs.ts';
@@ -9,6 +10,11 @@ import { paint, print, printable, printJson } from './print.ts';
 import { ago, amount, instant, size, span, table } from './words.ts';
 
 const BAR_WIDTH = 10;
+
+function headed(titles: string[], rows: string[][], right: number[]): string[] {
+  const [heading = '', ...lines] = table([titles, ...rows], right);
+  return rows.length > 0 ? ['', paint('dim', heading), ...lines] : [];
+}
 
 function timeline(windows: WindowSummary[]): string[] {
   const most = Math.max(1, ...windows.map(({ counts }) => counts.written));
@@ -21,11 +27,17 @@ function timeline(windows: WindowSummary[]): string[] {
     '#'.repeat(Math.ceil((counts.written / most) * BAR_WIDTH)),
     describeRange({ from, to }) + (counts.quarantined > 0 ? `, ${counts.quarantined} quarantined` : ''),
   ]);
-  const [heading = '', ...lines] = table(
-    [['window', 'planned', 'state', 'files', 'records', '', 'range'], ...rows],
-    [0, 3, 4],
-  );
-  return rows.length > 0 ? ['', paint('dim', heading), ...lines] : [];
+  return headed(['window', 'planned', 'state', 'files', 'records', '', 'range'], rows, [0, 3, 4]);
+}
+
+function tableLines({ tables = [] }: FullStatus): string[] {
+  const rows = tables.map(({ table: name = '', problems, paused, undelivered, deliveredTo = '', lagSeconds }) => [
+    printable(name),
+    problems.length > 0 ? 'stuck' : paused ? 'paused' : undelivered.windows > 0 ? 'unfinished' : 'ok',
+    lagSeconds === undefined ? '' : span(lagSeconds * 1000),
+    deliveredTo,
+  ]);
+  return headed(['table', 'state', 'lag', 'delivered to'], rows, [2]);
 }
 
 function headline({ problems, paused, undelivered, lastPlanAt, windows, position }: FullStatus, store: Store): string {
@@ -57,6 +69,8 @@ function show(status: FullStatus, store: Store): void {
     `${paint('bold', status.job)}: ${headline(status, store)}`,
     ...table(facts.flatMap(([label, value]) => (value ? [[label, value]] : []))),
     ...timeline(status.windows),
+    ...tableLines(status),
+    ...status.losses.flatMap(({ at, message }) => ['', `  ${paint('yellow', 'lost:')} ${printable(message)} Found ${ago(at)}.`]),
     ...status.problems.flatMap(({ message, next }) => [
       '',
       `  ${paint('red', 'problem:')} ${printable(message)}`,
@@ -81,8 +95,9 @@ function describeSending({ path, state, at, confirmed, window, records, bytes, s
   ];
 }
 
-async function lookUp(files: JobFile[], store: Store, name: string, { json }: JobOptions): Promise<number> {
-  const found = (await Promise.all(files.map((file) => findFile(ledgerOf(file, store), name)))).flat();
+async function lookUp(files: JobFile[], store: Store, name: string, { json, table }: JobOptions): Promise<number> {
+  const ledgers = (await Promise.all(files.map((file) => ledgersOf(file, store, table)))).flat();
+  const found = (await pMap(ledgers, (ledger) => findFile(ledger, name), { concurrency: 4 })).flat();
   const exitCode = found[0]?.state === 'delivered' ? 0 : 1;
   const sendings = found.map(({ path, state, at, window, records, bytes, sha256 }) => {
     return { path, state, at: at && new Date(at).toISOString(), records, bytes, sha256, window };
@@ -101,7 +116,7 @@ export async function status(
   const { files, store } = await openJobs(path, options);
   if (name !== undefined) return lookUp(files, store, name, options);
   const work = async (file: JobFile): Promise<FullStatus & { exitCode: number }> => {
-    const found = await statusOf(file, store, options.windows);
+    const found = await statusOf(file, store, options.windows, options.table);
     return { exitCode: found.problems.length > 0 ? 1 : 0, ...found };
   };
   return forEachJob(files, options, work, (found) => show(found, store));

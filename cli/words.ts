@@ -1,3 +1,4 @@
+import { printable } from './print.ts';
 import bytes from 'bytes';
 
 export function amount(count: number, noun: string): string {
@@ -36,4 +37,8 @@ export function table(rows: string[][], right: number[] = []): string[] {
     const cells = row.map((cell, column) => cell[right.includes(column) ? 'padStart' : 'padEnd'](widthOf(column)));
     return `  ${cells.join('  ')}`.trimEnd();
   });
+}
+
+export function labelOf(job: string, table: string | undefined): string {
+  return table === undefined ? job : `${job}/${printable(table)}`;
 }

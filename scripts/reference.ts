@@ -23,6 +23,8 @@ function takes(form: Form): string {
 }
 
 function rowsBelow(form: Form, name: string): string[] {
+  // A table's transform has the keys of the job's.
+  if (name.endsWith('.transform')) return [];
   return branchesOf(form).flatMap((branch) => {
     if (branch.properties) return rowsOf(branch, `${name}.`);
     if (branch.items) return rowsBelow(branch.items, `${name}[]`);

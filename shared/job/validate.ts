@@ -1,3 +1,4 @@
+import { branchesOf, choicesOf, jobForm } from './form.ts';
 import { z } from 'zod';
 import { parseCursor } from '../cursor.ts';
 import { toFailure } from '../errors.ts';
@@ -17,6 +18,7 @@ interface Issue {
 
 const NAME = /^[A-Za-z0-9][\w.-]{0,63}$/;
 const NAME_RULE = "The file's name is the job's name: up to 64 letters, digits, dots, dashes and underscores.";
+const ROW_FILE_KEYS = ['maxRecords', 'maxBytes', 'order'];
 const TYPES: Record<string, string> = {
   string: 'text',
   boolean: 'true or false',
@@ -63,11 +65,26 @@ function checkStart(start: unknown): Issue[] {
   }
 }
 
+function takesRows(destination: unknown): boolean {
+  const type = (destination as { type?: unknown } | undefined)?.type;
+  const forms = branchesOf(jobForm().properties?.destination ?? {});
+  return forms.some(({ properties = {} }) => choicesOf(properties.type).includes(type) && !properties.publish);
+}
+
+function checkRowFiles(files: unknown): Issue[] {
+  const message = `has no meaning here: this destination takes rows, so files has only ${ROW_FILE_KEYS.join(', ')}.`;
+  const keys = typeof files === 'object' && files !== null ? Object.keys(files) : [];
+  return keys.filter((key) => !ROW_FILE_KEYS.includes(key)).map((key) => ({ path: [key], message }));
+}
+
 /** Rules that span keys. Each runs if its own section is sound, so that all mistakes show at once. */
 function crossCheck(data: Shaped['data']): Issue[] {
   const files = jobSchema.shape.files.safeParse(data.files).data;
   const names = z.object(handoverKeys).safeParse(data.files).data;
-  const inFiles: Issue[] = [...(names ? checkNames(names) : []), ...(files ? checkContent(files) : [])];
+  const hasTables = (data.source as { tables?: unknown } | undefined)?.tables !== undefined;
+  const inFiles: Issue[] = takesRows(data.destination)
+    ? checkRowFiles(data.files)
+    : [...(names ? checkNames(names, hasTables) : []), ...(files ? checkContent(files) : [])];
   return [
     ...inFiles.map(({ path, message }) => ({ path: ['files', ...path], message })),
     ...checkStart((data.cursor as { start?: unknown } | undefined)?.start),

@@ -11,17 +11,19 @@ import { parseRange } from '../pipeline/plan/manual.ts';
 import { findNextWindow, type NextWindow } from '../pipeline/plan/next.ts';
 import { describeWindow } from '../pipeline/plan/open.ts';
 import { dataPath } from '../pipeline/upload/files.ts';
-import type { Scope } from '../sources/source.ts';
+import { rowNeeds } from '../destinations/registry.ts';
+import type { Horizon, Scope } from '../sources/source.ts';
 
 const NAMES_SHOWN = 3;
 
 export interface Preview {
+  table: string | undefined;
   window: WindowInfo;
   records: number;
   /** Records past the window's end. */
   later: number;
-  heldBy: NextWindow['horizon']['heldBy'] | undefined;
-  /** `count` goes by `maxRecords` alone. `names` are the first few; with no file, the name that one would have. */
+  heldBy: Horizon['heldBy'];
+  /** `count` goes by `maxRecords` alone. `names` are the first few; with no file, the name that one would have; for rows, none. */
   files: { count: number; names: string[] };
   sample: Sample & { fromWindow: boolean };
 }
@@ -29,6 +31,8 @@ export interface Preview {
 interface Sample {
   /** What a file of just these records holds, before compression and encryption. Binary formats show as JSON Lines. */
   text: string;
+  /** The records as read, where the job changes them on their way to a row destination. */
+  before: string | undefined;
   quarantine: string;
   counts: Counts;
 }
@@ -60,7 +64,7 @@ async function readSample(context: Context, scope: Scope, count: number): Promis
   return batches;
 }
 
-async function writeSample(context: Context, window: WindowInfo, scope: Scope, count: number): Promise<Sample> {
+async function writeSample(context: Context, window: WindowInfo, scope: Scope, batches: Batch[]): Promise<Sample> {
   const { job } = context;
   const readable = {
     compression: undefined,
@@ -75,15 +79,15 @@ async function writeSample(context: Context, window: WindowInfo, scope: Scope, c
   const fields = output.needsFields ? await (await context.source()).fields(scope) : [];
   const written = { data: [] as Buffer[], quarantine: [] as Buffer[] };
   const open: OpenFile = (kind) => ({ write: async (chunk) => void written[kind].push(chunk), close: async () => {} });
-  const counts = await output.write(Readable.from(await readSample(context, scope, count)), window, fields, open);
+  const before = Buffer.concat(batches.map(({ records }) => records.bytes)).toString();
+  const counts = await output.write(Readable.from(batches), window, fields, open);
   const text = (await import('iconv-lite')).default.decode(Buffer.concat(written.data), files.encoding);
-  return { text, quarantine: Buffer.concat(written.quarantine).toString(), counts };
+  return { before: rowNeeds(job.destination) && (job.transform || job.hooks) ? before : undefined, text, quarantine: Buffer.concat(written.quarantine).toString(), counts };
 }
 
-async function chooseWindow(
-  context: Context,
-  typed: Range,
-): Promise<Pick<NextWindow, 'shown' | 'range' | 'pieces' | 'indices'> & Partial<NextWindow> & { window: WindowInfo }> {
+type Chosen = Pick<NextWindow, 'range' | 'pieces' | 'indices'> & { horizon?: Horizon; window: WindowInfo };
+
+async function chooseWindow(context: Context, typed: Range): Promise<Chosen> {
   const head = await context.ledger.head();
   if (typed.from === undefined && typed.to === undefined) {
     await checkIdentity(context, head);
@@ -91,35 +95,45 @@ async function chooseWindow(
     return { ...next, window: await describeWindow(context, head, 'next', next.shown) };
   }
   const range = await parseRange(context, typed);
-  const indices = await chooseIndices(context, head, 'manual', range);
+  const { indices, described } = await chooseIndices(context, head, 'manual', range);
   const pieces = await cutWindow(context, { ...range, indices }, false);
-  return { shown: range, range, pieces, indices, window: await describeWindow(context, head, 'manual', range) };
+  return { range, pieces, indices, window: described ?? (await describeWindow(context, head, 'manual', range)) };
+}
+
+async function nameFiles(context: Context, { window, pieces }: Chosen, records: number): Promise<Preview['files']> {
+  const { files, destination } = context.job;
+  if (rowNeeds(destination)) return { count: 0, names: [] };
+  const perFile = files.maxRecords ?? Number.MAX_SAFE_INTEGER;
+  const count = pieces.reduce((sum, piece) => sum + Math.max(1, Math.ceil(piece.records / perFile)), 0);
+  const names: string[] = [];
+  for (let seq = 1; seq <= Math.max(1, Math.min(count, NAMES_SHOWN)); seq++) {
+    names.push(await dataPath(context, window, seq, Math.max(0, Math.min(perFile, records - (seq - 1) * perFile))));
+  }
+  return { count: count || Number(files.empty), names };
 }
 
 /** The window that a run would open now, with up to `count` of its records. It changes nothing. */
 export async function preview(context: Context, typed: Range, count: number): Promise<Preview> {
-  const { job } = context;
   const source = await context.source();
-  const { window, range, pieces, indices, horizon } = await chooseWindow(context, typed);
+  const chosen = await chooseWindow(context, typed);
+  const { window, range, pieces, indices, horizon } = chosen;
   const [first] = pieces;
+  // A source that gives its own pieces has no ranges to count or to borrow from.
+  const ranged = horizon?.pieces === undefined;
   const [records, later] = await Promise.all([
-    first ? source.count({ ...range, indices }) : 0,
-    job.cursor && window.kind === 'next' ? source.count({ from: range.to, indices }) : 0,
+    first && ranged ? source.count({ ...range, indices }) : pieces.reduce((sum, piece) => sum + piece.records, 0),
+    context.job.cursor && window.kind === 'next' ? source.count({ from: range.to, indices }) : 0,
   ]);
-  const perFile = job.files.maxRecords ?? Number.MAX_SAFE_INTEGER;
-  const files = pieces.reduce((sum, piece) => sum + Math.ceil(piece.records / perFile), 0);
-  const names: string[] = [];
-  for (let seq = 1; seq <= Math.max(1, Math.min(files, NAMES_SHOWN)); seq++) {
-    names.push(await dataPath(context, window, seq, Math.max(0, Math.min(perFile, records - (seq - 1) * perFile))));
-  }
   // An empty window borrows other records, so that the format can still be tried.
   const scope = first ? { from: first.from, to: first.to, part: first.part, indices } : { indices };
+  const batches = first || ranged ? await readSample(context, scope, count) : [];
   return {
+    table: context.job.table,
     window,
     records,
     later,
     heldBy: horizon?.heldBy,
-    files: { count: files || Number(job.files.empty), names },
-    sample: { ...(await writeSample(context, window, scope, count)), fromWindow: first !== undefined },
+    files: await nameFiles(context, chosen, records),
+    sample: { ...(await writeSample(context, window, scope, batches)), fromWindow: first !== undefined },
   };
 }

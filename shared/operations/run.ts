@@ -1,3 +1,4 @@
+import { tablesOf } from '../job/members.ts';
 import { randomUUID } from 'node:crypto';
 import { type Failure, FerryError, toFailure } from '../errors.ts';
 import { type RunOptions, type RunResult, runJob } from '../hosts/local.ts';
@@ -14,7 +15,7 @@ export interface NotifiedResult extends RunResult {
 export function windowToOpen(job: Job, asked: Omit<ManualWindow, 'id'>): ManualWindow | 'next' {
   if (asked.from !== undefined || asked.to !== undefined) return { id: randomUUID(), ...asked };
   if (!asked.parameters) return 'next';
-  if (!job.cursor) return { id: randomUUID(), ...asked };
+  if (!job.cursor && !tablesOf(job)?.some(({ cursor }) => cursor)) return { id: randomUUID(), ...asked };
   throw new FerryError(
     'usage',
     'Parameters can be overridden only in a manual window, which leaves the position alone.',
@@ -29,7 +30,8 @@ export async function runAndNotify(options: RunOptions): Promise<NotifiedResult>
   const { job, store, signal } = options;
   const result = await runJob(options);
   const warnings: Failure[] = [];
-  if (!signal?.aborted) {
+  // One table's run says nothing of the others.
+  if (!signal?.aborted && options.table === undefined) {
     // A mistyped window, or a wait for a connection, is no fault of the job.
     const others = result.failures.filter(({ kind }) => kind !== undefined && kind !== 'usage');
     const problems = result.status.problems.length > 0 ? result.status.problems : others;

@@ -7,7 +7,7 @@ import { commandFor } from '../pipeline/command.ts';
 import { recentWindows, type WindowSummary } from '../pipeline/history.ts';
 import { inspect, type JobStatus, type Problem } from '../pipeline/status.ts';
 import { OVERDUE_MS } from '../pipeline/timing.ts';
-import { ledgerOf } from './context.ts';
+import { ledgersOf } from './context.ts';
 
 export interface FullStatus extends Omit<JobStatus, 'problems'> {
   problems: (Problem | (Failure & { about: 'schedule' }))[];
@@ -18,8 +18,8 @@ export interface FullStatus extends Omit<JobStatus, 'problems'> {
 }
 
 /** Needs none of the job's secrets, and reaches neither its source nor its destination. */
-export async function statusOf(file: JobFile, store: Store, windows: number): Promise<FullStatus> {
-  const context = ledgerOf(file, store);
+export async function statusOf(file: JobFile, store: Store, windows: number, table?: string): Promise<FullStatus> {
+  const [context] = await ledgersOf(file, store, table);
   const [status, recent] = await Promise.all([inspect(context), recentWindows(context, windows)]);
   const timing = timingOf(file);
   const next = timing && nextTick(timing, Date.now());
@@ -30,7 +30,7 @@ export async function statusOf(file: JobFile, store: Store, windows: number): Pr
     problems.push({
       about: 'schedule',
       message: `The run that was due at ${new Date(due).toISOString()} has not happened.`,
-      next: `See that the deployment is up, or start: ${commandFor(context, 'serve')}`,
+      next: `See that the deployment is up, or start: ${commandFor({ ...context, job: file }, 'serve')}`,
     });
   }
   const nextRunAt = next === undefined ? undefined : new Date(next).toISOString();

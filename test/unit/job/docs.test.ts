@@ -29,7 +29,7 @@ const shown = ['README.md', ...filesUnder('docs', /\.md$/)]
     return blocks.filter(isJob).map((block) => ({ page, files, ...block }));
   });
 
-const inEditor = new Ajv({ strict: false }).compile(editorSchema());
+const inEditor = new Ajv({ strict: false }).compile(JSON.parse(JSON.stringify(editorSchema())));
 const flagged = (text) => (inEditor(parse(text)) ? [] : inEditor.errors);
 
 test('the reference is current (npm run docs)', () => {
