@@ -1,9 +1,9 @@
-import { failed } from '../shared/operations/findings.ts';
 import { kindOf } from '../shared/errors.ts';
 import type { JobFile } from '../shared/job/load.ts';
 import type { Store } from '../shared/ledger/store.ts';
 import { type AreaFinding, checkJob } from '../shared/operations/check.ts';
 import { withContext } from '../shared/operations/context.ts';
+import { failed } from '../shared/operations/findings.ts';
 import { forEachJob, type JobOptions, openJobs, resolve } from './jobs.ts';
 import { paint, print, printable } from './print.ts';
 import { amount } from './words.ts';

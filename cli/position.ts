@@ -1,14 +1,14 @@
-import pMap from 'p-map';
-import { tablesOf } from '../shared/job/members.ts';
-import { enrol } from '../shared/pipeline/plan/tables.ts';
 import Big from 'big.js';
+import pMap from 'p-map';
 import { fromNanos, toNanos } from '../shared/cursor.ts';
 import { FerryError } from '../shared/errors.ts';
 import type { JobFile } from '../shared/job/load.ts';
+import { tablesOf } from '../shared/job/members.ts';
 import { toMillis } from '../shared/job/values.ts';
 import type { Head } from '../shared/ledger/records.ts';
 import { ledgersOf, withContext } from '../shared/operations/context.ts';
 import type { Context, LedgerContext } from '../shared/pipeline/context.ts';
+import { enrol } from '../shared/pipeline/plan/tables.ts';
 import { type Move, movePosition, previewMove, setPaused } from '../shared/pipeline/steer/position.ts';
 import { agree, forEachJob, type JobOptions, openJobs, resolve } from './jobs.ts';
 import { print } from './print.ts';
@@ -77,7 +77,8 @@ async function standingOf({ job, ledger }: LedgerContext): Promise<Standing> {
 function show({ tables, move, ...own }: Result, { name }: JobFile): void {
   const effect = move && move.effect !== 'none' ? `; this ${consequence(move)}` : '';
   const lines = (tables ?? [own]).map(
-    ({ table, position, paused }) => `${labelOf(name, table)}: ${position ?? 'at the start'}${paused || own.paused ? ' (paused)' : ''}${effect}`,
+    ({ table, position, paused }) =>
+      `${labelOf(name, table)}: ${position ?? 'at the start'}${paused || own.paused ? ' (paused)' : ''}${effect}`,
   );
   print(...lines);
 }

@@ -94,7 +94,8 @@ export async function retry(path: string, options: Options): Promise<number> {
     const released = targeted ? [] : (await pMap(ledgers, releaseFiles, { concurrency: 8 })).flat();
     if (released.length > 0) changes.push(`released ${amount(released.length, 'file')}`);
     if (!job || !send) {
-      if (job) await withContext(job, store, (context) => prepare(table === undefined ? context : context.member(table)));
+      if (job)
+        await withContext(job, store, (context) => prepare(table === undefined ? context : context.member(table)));
       const waits = targeted ? [] : await pMap(ledgers, endOutageWait, { concurrency: 8 });
       if (waits.includes(true)) changes.push('ended the wait for the partner');
       return { exitCode: 0, changes };

@@ -70,7 +70,10 @@ function show(status: FullStatus, store: Store): void {
     ...table(facts.flatMap(([label, value]) => (value ? [[label, value]] : []))),
     ...timeline(status.windows),
     ...tableLines(status),
-    ...status.losses.flatMap(({ at, message }) => ['', `  ${paint('yellow', 'lost:')} ${printable(message)} Found ${ago(at)}.`]),
+    ...status.losses.flatMap(({ at, message }) => [
+      '',
+      `  ${paint('yellow', 'lost:')} ${printable(message)} Found ${ago(at)}.`,
+    ]),
     ...status.problems.flatMap(({ message, next }) => [
       '',
       `  ${paint('red', 'problem:')} ${printable(message)}`,

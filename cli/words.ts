@@ -1,5 +1,5 @@
-import { printable } from './print.ts';
 import bytes from 'bytes';
+import { printable } from './print.ts';
 
 export function amount(count: number, noun: string): string {
   return `${count.toLocaleString('en-US')} ${noun}${count === 1 ? '' : 's'}`;

@@ -63,7 +63,15 @@ export async function serveJob({ resolve, store, signal, report, onTurn }: Serve
       ticked = tickAt !== undefined && tickAt <= now;
       const redrive = started ? 'all' : 'now';
       started = true;
-      result = await runAndNotify({ job, store, signal, report, open: ticked ? 'next' : 'behind', redrive, mayWait: true });
+      result = await runAndNotify({
+        job,
+        store,
+        signal,
+        report,
+        open: ticked ? 'next' : 'behind',
+        redrive,
+        mayWait: true,
+      });
     } catch (error) {
       failure = toFailure(error);
     }

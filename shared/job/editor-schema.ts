@@ -20,7 +20,8 @@ function loosen(form: Form, depth: number): object {
     oneOf: undefined,
     anyOf: (anyOf ?? oneOf)?.map((one) => loosen(one, depth)),
     items: items && loosen(items, depth + 1),
-    properties: properties && Object.fromEntries(Object.entries(properties).map(([key, one]) => [key, keyOf(one, depth + 1)])),
+    properties:
+      properties && Object.fromEntries(Object.entries(properties).map(([key, one]) => [key, keyOf(one, depth + 1)])),
     // The keys of a section may come from a file that this one extends.
     required: depth > 1 ? required : undefined,
     additionalProperties: typeof other === 'object' ? loosen(other, depth + 1) : other,

@@ -1,4 +1,3 @@
-import { branchesOf, choicesOf, jobForm } from './form.ts';
 import { z } from 'zod';
 import { parseCursor } from '../cursor.ts';
 import { toFailure } from '../errors.ts';
@@ -6,6 +5,7 @@ import { checkContent } from '../formats/settings.ts';
 import { checkNames } from '../pipeline/names.ts';
 import { handoverKeys } from '../pipeline/settings.ts';
 import { checkRecords } from '../records/settings.ts';
+import { branchesOf, choicesOf, jobForm } from './form.ts';
 import { checkDates } from './schedule.ts';
 import { type Job, jobSchema } from './schema.ts';
 import { type Lookup, nearest, type Shaped, shape } from './shape.ts';

@@ -16,8 +16,14 @@ function judgeSize(size: Size): Finding {
   if (size === PROBE.length) return ok('A file can be written.');
   if (size === 'hidden') return warning('A file can be written, but the server hides its size, so sizes go unchecked.');
   return size === 'absent'
-    ? failed('A temporary file vanished once written.', 'Have the partner skip *.part, or set destination.temporaryDirectory.')
-    : failed(`${PROBE.length} bytes were sent, and the server has ${size}.`, 'Ask the partner whether the server converts files.');
+    ? failed(
+        'A temporary file vanished once written.',
+        'Have the partner skip *.part, or set destination.temporaryDirectory.',
+      )
+    : failed(
+        `${PROBE.length} bytes were sent, and the server has ${size}.`,
+        'Ask the partner whether the server converts files.',
+      );
 }
 
 /** Both names are temporary ones, which no partner collects. */
@@ -34,7 +40,10 @@ async function* tryRights({ job }: Context, session: FileSession): AsyncIterable
       yield ok('A file can be renamed.');
     }
   } catch (error) {
-    yield failed(error, kindOf(error) === 'refused' ? 'Ask for the right to rename, or set destination.publish: direct.' : undefined);
+    yield failed(
+      error,
+      kindOf(error) === 'refused' ? 'Ask for the right to rename, or set destination.publish: direct.' : undefined,
+    );
   }
   const stuck = await session.remove(left).then(() => undefined, toFailure);
   if (stuck) yield warning(`The test file ${left} stays behind: ${stuck.message}`, 'Ask the partner to remove it.');

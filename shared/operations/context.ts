@@ -1,10 +1,10 @@
 import { FerryError } from '../errors.ts';
-import { tablesOf } from '../job/members.ts';
-import { findTables } from '../pipeline/plan/tables.ts';
 import { processWorker } from '../hosts/worker.ts';
+import { tablesOf } from '../job/members.ts';
 import type { Job } from '../job/schema.ts';
 import type { Store } from '../ledger/store.ts';
 import { type Context, type LedgerContext, memberLedger, openContext, openLedger } from '../pipeline/context.ts';
+import { findTables } from '../pipeline/plan/tables.ts';
 
 export function ledgerOf(job: LedgerContext['job'], store: Store): LedgerContext {
   return openLedger(job, store, processWorker());
@@ -17,7 +17,11 @@ function refuseTable(table: string, known: string[]): never {
 }
 
 /** The job's ledger and then those of the tables that it has run, or that of `table` alone. */
-export async function ledgersOf(job: LedgerContext['job'], store: Store, table?: string): Promise<[LedgerContext, ...LedgerContext[]]> {
+export async function ledgersOf(
+  job: LedgerContext['job'],
+  store: Store,
+  table?: string,
+): Promise<[LedgerContext, ...LedgerContext[]]> {
   const root = ledgerOf(job, store);
   const { tables = [] } = await root.ledger.head();
   if (table === undefined) return [root, ...tables.map((name) => memberLedger(root, name))];

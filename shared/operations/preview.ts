@@ -1,6 +1,7 @@
 import { Readable } from 'node:stream';
 import type { Batch, Packed } from '../batch.ts';
 import type { Range } from '../cursor.ts';
+import { rowNeeds } from '../destinations/registry.ts';
 import { openOutput } from '../formats/index.ts';
 import type { Counts, OpenFile, WindowInfo } from '../formats/output.ts';
 import type { Job } from '../job/schema.ts';
@@ -11,7 +12,6 @@ import { parseRange } from '../pipeline/plan/manual.ts';
 import { findNextWindow, type NextWindow } from '../pipeline/plan/next.ts';
 import { describeWindow } from '../pipeline/plan/open.ts';
 import { dataPath } from '../pipeline/upload/files.ts';
-import { rowNeeds } from '../destinations/registry.ts';
 import type { Horizon, Scope } from '../sources/source.ts';
 
 const NAMES_SHOWN = 3;
@@ -82,7 +82,12 @@ async function writeSample(context: Context, window: WindowInfo, scope: Scope, b
   const before = Buffer.concat(batches.map(({ records }) => records.bytes)).toString();
   const counts = await output.write(Readable.from(batches), window, fields, open);
   const text = (await import('iconv-lite')).default.decode(Buffer.concat(written.data), files.encoding);
-  return { before: rowNeeds(job.destination) && (job.transform || job.hooks) ? before : undefined, text, quarantine: Buffer.concat(written.quarantine).toString(), counts };
+  return {
+    before: rowNeeds(job.destination) && (job.transform || job.hooks) ? before : undefined,
+    text,
+    quarantine: Buffer.concat(written.quarantine).toString(),
+    counts,
+  };
 }
 
 type Chosen = Pick<NextWindow, 'range' | 'pieces' | 'indices'> & { horizon?: Horizon; window: WindowInfo };

@@ -1,7 +1,7 @@
-import { tablesOf } from '../job/members.ts';
 import { randomUUID } from 'node:crypto';
 import { type Failure, FerryError, toFailure } from '../errors.ts';
 import { type RunOptions, type RunResult, runJob } from '../hosts/local.ts';
+import { tablesOf } from '../job/members.ts';
 import type { Job } from '../job/schema.ts';
 import type { ManualWindow } from '../pipeline/tasks.ts';
 import { ledgerOf } from './context.ts';
