@@ -1,15 +1,11 @@
-import { fromNanos, toNanos } from '../../cursor.ts';
 import type { Json } from '../../json.ts';
 import type { Horizon, SourceOptions } from '../source.ts';
-import type { SqlCursor } from '../sql/relation.ts';
+import { highest } from '../sql/relation.ts';
 import { type OpenTransaction, safeMark } from '../sql/safe-mark.ts';
-import { lastDay, settledWallClock } from '../sql/wall-clock.ts';
-import { type Column, spellInstant } from './columns.ts';
+import { windowEnd } from '../sql/window-end.ts';
+import { spellInstant } from './columns.ts';
 import type { PostgresRelation } from './relation.ts';
 import { READER } from './session.ts';
-
-const DEFAULT_END_OFFSET_MS = 60_000;
-const DAY_MS = 86_400_000;
 
 export async function horizonOf(
   relation: PostgresRelation,
@@ -31,20 +27,9 @@ export async function horizonOf(
       ? { to: replayed, heldBy: { what: 'this standby, which lags behind its primary', since: replayed ?? now } }
       : await safeMark({ kind: 'timestamp', mark: now, now, open, slow }, memo);
   if (horizon.to === undefined) return horizon;
-  const endOffset = BigInt(Math.round(options.cursor?.endOffset ?? DEFAULT_END_OFFSET_MS)) * 1_000_000n;
-  let nanos = toNanos(horizon.to) - endOffset - tickOf(subject.cursor);
+  const { modifier } = subject.cursor;
   // A standby cannot tell a quiet primary from one that it no longer hears.
-  if (replayed !== undefined && toNanos(replayed) < nanos) nanos = toNanos(replayed);
-  const instant = fromNanos(nanos, 'timestamp');
-  if (cursor.kind === 'timestamp') return { ...horizon, to: instant };
-  const wallClock = settledWallClock(instant, options.timezone);
-  const repairsToday = subject.key.length > 0 && (options.cursor?.lookback ?? 0) >= DAY_MS;
-  return { ...horizon, to: subject.cursor.type === 'date' ? lastDay(wallClock, repairsToday) : wallClock };
-}
-
-/** The column's resolution in nanoseconds. A later row may be rounded down by up to this much. */
-function tickOf({ modifier }: Column): bigint {
-  return 10n ** BigInt(9 - (modifier < 0 ? 6 : modifier));
+  return { ...horizon, to: windowEnd(horizon.to, subject, modifier < 0 ? 6 : modifier, options, replayed) };
 }
 
 interface Clock {
@@ -63,11 +48,6 @@ async function readClock({ database }: PostgresRelation): Promise<Clock> {
   );
   const [now, standby, replayed, caughtUp] = rows[0] ?? [];
   return { now: now as string, standby: standby === 't', replayed: replayed ?? undefined, caughtUp: caughtUp === 't' };
-}
-
-async function highest(relation: PostgresRelation, { sql, finite }: SqlCursor): Promise<string | undefined> {
-  const rows = await relation.select({}, (from) => `select max(${sql}) from ${from} where ${finite}`);
-  return rows[0]?.[0] ?? undefined;
 }
 
 /**

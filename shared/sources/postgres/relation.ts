@@ -3,10 +3,11 @@ import type { JsonObject } from '../../json.ts';
 import type { Scope } from '../source.ts';
 import { valuesOf } from '../sql/parameters.ts';
 import type { Relation, Row, SqlCursor } from '../sql/relation.ts';
-import { type Column, hashOf, toCursor } from './columns.ts';
+import { asSource, versionOf } from '../sql/subject.ts';
+import { hashOf, toCursor } from './columns.ts';
 import { bindSettings, settingOf } from './query.ts';
 import type { Database, Transaction } from './session.ts';
-import { asSource, type Subject } from './subject.ts';
+import type { Subject } from './subject.ts';
 
 export class PostgresRelation implements Relation {
   readonly database: Database;
@@ -14,10 +15,7 @@ export class PostgresRelation implements Relation {
   readonly cursor: SqlCursor | undefined;
   readonly key: string[];
   readonly keyMayBeNull: boolean;
-  /** The key and the cursor: what tells one version of a row from every other. */
-  readonly version: Column[];
   readonly hash: string;
-  readonly quote = pg.escapeLiteral;
   readonly #parameters: JsonObject;
 
   constructor(database: Database, subject: Subject, parameters: JsonObject) {
@@ -27,9 +25,12 @@ export class PostgresRelation implements Relation {
     this.cursor = cursor && toCursor(cursor);
     this.key = key.map(({ sql }) => sql);
     this.keyMayBeNull = key.some(({ notNull }) => !notNull);
-    this.version = cursor && !key.includes(cursor) ? [...key, cursor] : key;
-    this.hash = hashOf(this.version);
+    this.hash = hashOf(versionOf(subject));
     this.#parameters = parameters;
+  }
+
+  compareKey(operator: '>' | '<=', values: string[]): string {
+    return `(${this.key.join(', ')}) ${operator} (${values.map(pg.escapeLiteral).join(', ')})`;
   }
 
   /** Binds the scope's parameters for the rest of the transaction, and gives the FROM item that uses them. */

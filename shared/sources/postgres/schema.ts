@@ -1,9 +1,7 @@
 import { FerryError } from '../../errors.ts';
+import { SCHEMA_LIFE_MS } from '../sql/subject.ts';
 import type { CursorCandidates } from '../sql/tables.ts';
 import type { Transaction } from './session.ts';
-
-/** A process that lives long sees a changed key or constraint after this long. A read always checks the columns. */
-export const SCHEMA_LIFE_MS = 10_000;
 
 export interface Table extends CursorCandidates {
   oid: string;

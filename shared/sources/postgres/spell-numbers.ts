@@ -1,5 +1,5 @@
-import type { Sink } from './sink.ts';
-import { copyBytes } from './spell-text.ts';
+import type { Sink } from '../sql/sink.ts';
+import { copyBytes } from '../sql/spell-text.ts';
 
 // From PostgreSQL's binary forms to text. With `json`, whatever is not a JSON number gets quotes.
 

@@ -1,27 +1,21 @@
 import type pg from 'pg';
 import { FerryError } from '../../errors.ts';
 import type { Template } from '../sql/parameters.ts';
+import { asSource, findColumn, normalised, type SqlSubject } from '../sql/subject.ts';
 import { type Column, toColumn } from './columns.ts';
 import { quoteTable } from './query.ts';
 import type { Schema, Type } from './schema.ts';
 import type { Transaction } from './session.ts';
 import type { PostgresSettings } from './settings.ts';
 
-/** What the server says of the job's table or query. */
-export interface Subject {
-  identity: Record<string, string>;
+export interface Subject extends SqlSubject<Column> {
   template: Template;
   parameterTypes: string[];
-  columns: Column[];
   /** Changes when a column's name or type does. */
   signature: string;
-  cursor: Column | undefined;
   /** The cursor takes its values from a sequence of its own. */
   serial: boolean;
-  key: Column[];
 }
-
-export const asSource = (query: string): string => `(${query}\n) as src`;
 
 export const signatureOf = (fields: pg.FieldDef[]): string =>
   JSON.stringify(fields.map(({ name, dataTypeID }) => [name, dataTypeID]));
@@ -65,12 +59,6 @@ export async function loadSubject(
   };
 }
 
-/** Laying a query out anew does not make it another source. */
-const normalised = ({ names, render }: Template): string =>
-  render((index) => `:${names[index]}`)
-    .replace(/\s+/g, ' ')
-    .trim();
-
 function checkShape(fields: pg.FieldDef[], numberedParameters: number): void {
   const refuse = (problem: string, next: string): never => {
     throw new FerryError('usage', `The source ${problem}.`, { next });
@@ -80,13 +68,4 @@ function checkShape(fields: pg.FieldDef[], numberedParameters: number): void {
   if (twice !== undefined) refuse(`gives two columns named "${twice}"`, 'Rename one in source.query with AS.');
   if (names.length === 0) refuse('gives no columns', 'Select at least one.');
   if (numberedParameters > 0) refuse('query uses a numbered parameter', 'Write :name in place of $1.');
-}
-
-function findColumn(columns: Column[], name: string, setting: string): Column {
-  const alike = columns.filter((column) => column.name.toLowerCase() === name.toLowerCase());
-  const found = alike.length === 1 ? alike[0] : alike.find((column) => column.name === name);
-  if (found) return found;
-  throw new FerryError('usage', `${setting} names "${name}", which is not a column of the source.`, {
-    next: `Use one of: ${columns.map((column) => column.name).join(', ')}.`,
-  });
 }

@@ -1,15 +1,9 @@
 import { justBefore } from '../../cursor.ts';
 import type { Piece, Scope, Source } from '../source.ts';
-import { countRows, inRange, inScope, type KeySpan, type Relation, type SqlCursor } from './relation.ts';
+import { countRows, inRange, inScope, type KeySpan, type Relation, type SqlCursor, type Step } from './relation.ts';
 import { tallyRanges } from './tally.ts';
 
 type Size = Parameters<Source['cut']>[1];
-
-/** A cursor value at which a piece may end, and how many rows hold it. */
-interface Step {
-  value: string;
-  ties: number;
-}
 
 /** Where no index helps, reading a piece is a scan, so there are only this many pieces however large the scope is. */
 const MAX_SCANS = 4;
@@ -49,7 +43,9 @@ async function cutByIndex(relation: Relation, cursor: SqlCursor, scope: Scope, s
       select ${cursor.spell('v')}, (select count(*) from ${from} where ${sql} = ferry_steps.v)
       from ferry_steps where v is not null order by n`;
   };
-  const steps = (await relation.select(scope, build, { byIndex: true })).map(toStep);
+  const steps = relation.hops
+    ? await relation.hops.byCursor(scope, size.records, (size.limit ?? Infinity) + 1)
+    : (await relation.select(scope, build, { byIndex: true })).map(toStep);
   // The hop past the limit only shows that there is more.
   const stopsShort = size.limit !== undefined && steps.length > size.limit;
   if (stopsShort) steps.pop();
@@ -109,13 +105,11 @@ async function piecesAt(
 
 async function cutByKey(relation: Relation, scope: Scope, records: number): Promise<Piece[]> {
   const { key } = relation;
-  const rows = await relation.select(
-    scope,
-    (from) => `select * from (
+  const build = (from: string): string => `select * from (
         select row_number() over w as n, lead(1) over w as more, ${key.map((sql, i) => `${sql} as k${i}`).join(', ')}
         from ${from} where ${inScope(relation, scope)} window w as (order by ${key.join(', ')})) as ferry_keys
-      where n % ${records} = 0 or more is null order by n`,
-  );
+      where n % ${records} = 0 or more is null order by n`;
+  const rows = await (relation.hops?.byKey(scope, records) ?? relation.select(scope, build));
   const outer = (scope.part ?? {}) as KeySpan;
   const pieces: Piece[] = [];
   let { after } = outer;

@@ -9,10 +9,25 @@ export interface SqlCursor {
   kind: CursorKind;
   /** A condition that leaves out what no range bound can spell, such as infinities. */
   finite: string;
+  /** A value that stands for none and lies below all others, such as a zero date. */
+  blank?: string | undefined;
   /** A bound as SQL, rounded down to what the column can hold. */
   literal(value: string): string;
   /** SQL that spells a value of the column as a range bound. */
   spell(sql: string): string;
+}
+
+/** A cursor value at which a piece may end, and how many rows hold it. */
+export interface Step {
+  value: string;
+  ties: number;
+}
+
+export interface Hops {
+  /** The cursor value after every `records` rows, at most `limit` times. */
+  byCursor(scope: Scope, records: number, limit: number): Promise<Step[]>;
+  /** For every `records`th row and the last: its number, null if no row follows, and its key. */
+  byKey(scope: Scope, records: number): Promise<Row[]>;
 }
 
 /** A table or a user's query, as the logic that all SQL sources share sees it. */
@@ -23,7 +38,10 @@ export interface Relation {
   keyMayBeNull: boolean;
   /** SQL for a 32-bit hash of a row's key and cursor. */
   hash: string;
-  quote(text: string): string;
+  /** Compares the key, as a row, with values that the server spelled. */
+  compareKey(operator: '>' | '<=', values: string[]): string;
+  /** For a server that walks an index faster with a statement a hop than in one recursive or windowed statement. */
+  hops?: Hops;
   /** Runs the statement that `build` makes from a FROM item. With `byIndex` the server is to walk an index, not sort. */
   select(scope: Scope, build: (from: string) => string, options?: { byIndex: boolean }): Promise<Row[]>;
   /** Whether an index gives the rows in the order of this column. */
@@ -36,6 +54,7 @@ export type KeySpan = { after?: string[]; upTo?: string[] };
 export function inRange(cursor: SqlCursor, { from, to }: Range): string {
   const conditions = [];
   if (from !== undefined) conditions.push(`${cursor.sql} > ${cursor.literal(from)}`);
+  else if (cursor.blank) conditions.push(`${cursor.sql} > ${cursor.blank}`);
   if (to !== undefined) conditions.push(`${cursor.sql} <= ${cursor.literal(to)}`);
   return conditions.join(' and ') || `${cursor.sql} is not null`;
 }
@@ -43,13 +62,11 @@ export function inRange(cursor: SqlCursor, { from, to }: Range): string {
 export function inScope(relation: Relation, scope: Scope): string {
   const conditions = relation.cursor ? [inRange(relation.cursor, scope)] : [];
   const { after, upTo } = (scope.part ?? {}) as KeySpan;
-  const compare = (operator: string, values: string[]): string =>
-    `(${relation.key.join(', ')}) ${operator} (${values.map(relation.quote).join(', ')})`;
-  if (after) conditions.push(compare('>', after));
+  if (after) conditions.push(relation.compareKey('>', after));
   if (upTo) {
     // A key with a null is neither above nor below a bound. The slower spelling keeps it in exactly one span.
     const meetsNulls = relation.keyMayBeNull && (!after || relation.key.length > 1);
-    conditions.push(meetsNulls ? `(${compare('>', upTo)}) is not true` : compare('<=', upTo));
+    conditions.push(meetsNulls ? `(${relation.compareKey('>', upTo)}) is not true` : relation.compareKey('<=', upTo));
   }
   return conditions.join(' and ') || 'true';
 }
@@ -60,4 +77,9 @@ export async function countRows(relation: Relation, scope: Scope, atMost?: numbe
     return `select count(*) ${atMost ? `from (select 1 ${matching} limit ${atMost}) as head` : matching}`;
   });
   return Number(rows[0]?.[0]);
+}
+
+export async function highest(relation: Relation, { sql, finite }: SqlCursor): Promise<string | undefined> {
+  const rows = await relation.select({}, (from) => `select max(${sql}) from ${from} where ${finite}`);
+  return rows[0]?.[0] ?? undefined;
 }
