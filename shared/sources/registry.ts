@@ -37,7 +37,7 @@ export async function openCatalog(settings: SourceSettings, timezone: string): P
     case 'postgres':
       return (await import('./postgres/index.ts')).openPostgresCatalog(settings, timezone);
     case 'mysql':
-      return (await import('./mysql/index.ts')).openMysqlCatalog(settings, timezone);
+      return (await import('./mysql/index.ts')).openMysqlCatalog(settings);
     case 'tdengine':
       return (await import('./tdengine/index.ts')).openTdengineCatalog(settings, timezone);
     default:

@@ -61,6 +61,12 @@ export async function safeMark(observation: Observation, stored: Json | undefine
   return { to: to ?? undefined, memo, heldBy };
 }
 
+/** Whether an earlier call found this very mark safe, so that there is no need to look again. */
+export function isSettledAt(stored: Json | undefined, mark: string): boolean {
+  const memo = stored as Memo | undefined;
+  return memo?.mark === mark && lowest('number', memo) === mark;
+}
+
 function advance(before: Memo, open: OpenTransaction[], { kind, mark, now }: Observation): Memo {
   const entries = open.map(({ id, began, prepared }) => {
     const noted = prepared ? lowest(kind, before) : before.mark;

@@ -1,0 +1,48 @@
+import { DateTime } from 'luxon';
+import type { Finding } from '../../finding.ts';
+import type { SourceOptions } from '../source.ts';
+import { commonFindings } from '../sql/check.ts';
+import type { MysqlRelation } from './relation.ts';
+import type { MysqlSettings } from './settings.ts';
+
+const GUARD = 'Until then, keep cursor.endOffset above the longest writing transaction, and cursor.lookback on.';
+
+export async function checkRelation(
+  relation: MysqlRelation,
+  settings: MysqlSettings,
+  options: SourceOptions,
+): Promise<Finding[]> {
+  const { database, subject, cursor } = relation;
+  const [[version, readOnly, serverOffset] = []] = await relation.select(
+    {},
+    (from) => `select version(), @@global.read_only,
+      timestampdiff(minute, now(), convert_tz(now(), '+00:00', @@global.time_zone)),
+      (select 1 from ${from} where false)`,
+  );
+  const findings = await commonFindings(relation, database.server, version as string, settings.key !== undefined);
+  const warn = (message: string, next: string): number => findings.push({ level: 'warning', message, next });
+  if (!cursor) return findings;
+
+  const { blind } = await database.transactions.recent();
+  if (blind === 'privilege') {
+    warn('The account cannot see open transactions, so a window may pass one.', `Grant it PROCESS. ${GUARD}`);
+  } else if (blind) {
+    warn(
+      'Another client reads information_schema.innodb_trx so often that the server never refreshes it.',
+      `Have it pause for a second between reads. ${GUARD}`,
+    );
+  }
+  if (readOnly !== '0' && readOnly !== 'OFF') {
+    warn(
+      "The server is read-only. A replica cannot see its primary's open transactions, or tell this account of its lag.",
+      'Keep cursor.endOffset above the usual lag, and cursor.lookback above the worst.',
+    );
+  }
+  if (cursor.kind === 'local' && Number(serverOffset) !== DateTime.now().setZone(options.timezone).offset) {
+    warn(
+      `The cursor "${subject.cursor?.name}" has no time zone and is read in ${options.timezone}, but the server's clock is ${Number(serverOffset) / 60} hours from UTC.`,
+      'Set timezone to the zone in which the rows are stamped.',
+    );
+  }
+  return findings;
+}
