@@ -39,7 +39,11 @@ async function deployTrades(stage: Stage, spec: ExportSpec, direct: boolean): Pr
   const secrets = { [`${secret}/${data.source}`]: data.url, [`${secret}/key`]: privateKey };
   const aws = await deploy(await stage.server('moto', startMoto), { files, secrets, direct });
   stage.defer(aws.stop);
-  const usages = (): { cpuSeconds: number; peakBytes: number }[] => aws.lambda.instances.map(({ usage }) => usage);
+  // The bucket's test event.
+  await aws.idle();
+  aws.lambda.invocations.length = 0;
+  const usages = (): { cpuSeconds: number; peakBytes: number }[] =>
+    aws.lambda.instances.flatMap(({ usage }) => usage ?? []);
   const cpuSeconds = (): number => usages().reduce((sum, usage) => sum + usage.cpuSeconds, 0);
   const run: Contender['run'] = async () => {
     await aws.store.remove(await aws.store.list(''));

@@ -20,15 +20,15 @@ export interface Moto {
   stop(): Promise<void>;
 }
 
-/** A package that is installed by its address brings no dependencies. */
-export async function addWithoutDependencies(prefix: string, spec: string): Promise<void> {
+/** Installed by its address, a package need not have all its dependencies solved. */
+export async function addByAddress(prefix: string, spec: string): Promise<void> {
   const found = await micromamba('search', spec, '--json');
   await micromamba('install', '--prefix', prefix, JSON.parse(found).result.pkgs[0].url);
 }
 
 /** moto's full dependencies do not solve on Arm. */
 function install(): Promise<string> {
-  return condaEnvironment(`moto-${VERSION}`, NEEDS, (prefix) => addWithoutDependencies(prefix, `moto=${VERSION}`));
+  return condaEnvironment(`moto-${VERSION}`, NEEDS, (prefix) => addByAddress(prefix, `moto=${VERSION}`));
 }
 
 async function launch(): Promise<Daemon> {
