@@ -27,8 +27,13 @@ const SYNTAX: Partial<Record<ErrorCode, string>> = {
   MULTILINE_IMPLICIT_KEY: 'Write "key: value", with a colon and a space after the key.',
   MULTIPLE_DOCS: 'A file holds one job. Put what follows "---" in a file of its own.',
   RESOURCE_EXHAUSTION: TOO_DEEP,
-  TAB_AS_INDENT: 'Indent with spaces, not tabs.',
 };
+
+/** Causes that cannot be seen in an editor, and that the parser takes for something else. */
+const UNSEEN: [RegExp, string][] = [
+  [/^ *\t/m, 'Indent with spaces, not tabs, on this line and the next.'],
+  [/(^ *|:)\u00a0/m, 'This line or the next has a no-break space, as text copied from a page may. Type a plain one.'],
+];
 
 class LimitPassed extends Error {}
 
@@ -36,15 +41,23 @@ class LimitPassed extends Error {}
 export function parseTree(source: string, file: string | undefined): { tree?: Mapping; mistakes: Mistake[] } {
   const lineCounter = new LineCounter();
   const options = { schema: 'failsafe', lineCounter, prettyErrors: false, uniqueKeys: false } as const;
-  const document = parseDocument(source.replace(/\r\n?/g, '\n'), options);
+  const text = source.replace(/\r\n?/g, '\n');
+  const document = parseDocument(text, options);
   const at = (offset = 0): Place => ({ file, line: lineCounter.linePos(offset).line });
-  const mistakes = [...document.errors, ...document.warnings].map(({ code, pos }) =>
-    mistakeAt(at(pos[0]), [], SYNTAX[code] ?? `This is not valid YAML. ${QUOTE}`),
-  );
-  // After one slip the parser stumbles over the rest of the line.
-  if (mistakes.length > 0)
-    return { mistakes: mistakes.filter(({ line }, index) => line !== mistakes[index - 1]?.line) };
+  const slips = [...document.errors, ...document.warnings];
+  if (slips.length > 0) {
+    const lines = text.split('\n');
+    const messages = new Map<number, string>();
+    // After one slip the parser stumbles over the rest of the line, so the first one speaks.
+    for (const { code, pos } of slips.toReversed()) {
+      const { line } = lineCounter.linePos(pos[0]);
+      const unseen = UNSEEN.find(([pattern]) => pattern.test(lines.slice(line - 1, line + 1).join('\n')));
+      messages.set(line, unseen?.[1] ?? SYNTAX[code] ?? `This is not valid YAML. ${QUOTE}`);
+    }
+    return { mistakes: Array.from(messages, ([line, message]) => mistakeAt({ file, line }, [], message)) };
+  }
 
+  const mistakes: Mistake[] = [];
   const anchors = new Map<string, Node>();
   const targets = new Map<Alias, Node | undefined>();
   let values = 0;

@@ -37,6 +37,8 @@ destination:
     ['files:\n\tformat: csv\n', /^job.yml:9: Indent with spaces/],
     ['files:\n  name: {job}_{window}_{seq}.csv\n', /^job.yml:9: .*single quotes/],
     ['files:\n  folder: {job}\n', /^job.yml:9: files.folder: must be text.*single quotes/],
+    ['files:\n  format: csv\n\theader: true\n', /Indent with spaces/],
+    ['timezone:\u00a0UTC\nschedule: 5m\n', /^job.yml:8: .*no-break space/],
     ['timezone: UTC\ntimezone: UTC\n', /^job.yml:9: timezone: is set on line 8 too/],
     ['---\ntimezone: UTC\n', /^job.yml:8: A file holds one job/],
     ['timezone: CST\n', /^job.yml:8: timezone: "CST" must be UTC or a zone/],
@@ -162,7 +164,7 @@ describe('values', () => {
   test('a job given as data has no references', () => {
     const source = { type: 'postgres', url: 'u', query: "select '${env:HOME}'", connections: 2 };
     expect(defineJob('a', { source, destination: { type: 'directory', path: '/out' } }).source).toMatchObject(source);
-    expect(() => defineJob('../a', { source })).toThrow(/job's name[\s\S]*|destination: is missing/);
+    expect(() => defineJob('../a', { source })).toThrow(/destination: is missing[\s\S]*job's name/);
   });
 });
 
