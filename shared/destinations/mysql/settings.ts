@@ -1,14 +1,13 @@
 import { z } from 'zod';
-import type { RowNeeds } from '../rows.ts';
-import { commonDestinationKeys } from '../settings.ts';
+import { mysqlConnectionKeys } from '../../mysql/settings.ts';
+import { tableKeys } from '../sql/settings.ts';
 
 export const mysqlSettings = z.strictObject({
-  type: z.literal('mysql'),
-  connections: commonDestinationKeys.connections,
+  type: z.literal('mysql').describe('Tables in MySQL or MariaDB.'),
+  ...mysqlConnectionKeys,
+  ...tableKeys,
 });
 
 export type MysqlSettings = z.output<typeof mysqlSettings>;
 
-export function mysqlNeeds(_settings: MysqlSettings): RowNeeds {
-  return { inOrder: true, readsAhead: false, batchSize: 10_000 };
-}
+export { tableNeeds as mysqlNeeds } from '../sql/settings.ts';

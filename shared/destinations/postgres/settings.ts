@@ -1,14 +1,13 @@
 import { z } from 'zod';
-import type { RowNeeds } from '../rows.ts';
-import { commonDestinationKeys } from '../settings.ts';
+import { postgresConnectionKeys } from '../../postgres/settings.ts';
+import { tableKeys } from '../sql/settings.ts';
 
 export const postgresSettings = z.strictObject({
-  type: z.literal('postgres'),
-  connections: commonDestinationKeys.connections,
+  type: z.literal('postgres').describe('Tables in PostgreSQL.'),
+  ...postgresConnectionKeys,
+  ...tableKeys,
 });
 
 export type PostgresSettings = z.output<typeof postgresSettings>;
 
-export function postgresNeeds(_settings: PostgresSettings): RowNeeds {
-  return { inOrder: true, readsAhead: false, batchSize: 10_000 };
-}
+export { tableNeeds as postgresNeeds } from '../sql/settings.ts';

@@ -1,0 +1,31 @@
+import { z } from 'zod';
+import { flag, integer, text } from '../../job/values.ts';
+import type { RowNeeds } from '../rows.ts';
+import { commonDestinationKeys } from '../settings.ts';
+
+const columns = () => z.union([text().transform((column) => [column]), z.array(text()).min(1)]);
+
+/** The keys that the PostgreSQL and MySQL destinations share. */
+export const tableKeys = {
+  table: text()
+    .refine((name) => !/[{}]/.test(name.replaceAll('{table}', '')), 'takes no placeholder but {table}.')
+    .default('{table}')
+    .describe("The target table, as `name` or `schema.name`. `{table}` is the source table's name."),
+  mode: z
+    .enum(['upsert', 'insert'])
+    .default('upsert')
+    .describe('`upsert` inserts or updates by key. `insert` only adds rows, and skips those whose key is there.'),
+  key: columns()
+    .optional()
+    .describe("The columns that tell the target's rows apart. Default: its primary key, or else the source's key."),
+  insertOnly: columns().optional().describe('Columns that are set when a row is inserted, and never updated.'),
+  createTables: flag().default(false).describe("Creates a missing table, with the source's columns and key."),
+  batchSize: integer(1, 1_000_000).default(50_000).describe('The records in one transaction.'),
+  connections: commonDestinationKeys.connections,
+};
+
+export type TableSettings = z.output<z.ZodObject<typeof tableKeys>>;
+
+export function tableNeeds({ mode, batchSize }: TableSettings): RowNeeds {
+  return { inOrder: true, readsAhead: mode === 'upsert', batchSize };
+}
