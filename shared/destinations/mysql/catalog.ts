@@ -37,7 +37,9 @@ export async function describeTable(catalog: Catalog, schema: string, wanted: st
         from information_schema.tables t where table_schema = ${literal(schema)} and ${condition} and table_type <> 'VIEW'`)
     )[0];
   const [name, engine, transactions] =
-    (await find(`table_name = ${literal(wanted)}`)) ?? (await find(`lower(table_name) = lower(${literal(wanted)})`)) ?? [];
+    (await find(`table_name = ${literal(wanted)}`)) ??
+    (await find(`lower(table_name) = lower(${literal(wanted)})`)) ??
+    [];
   if (!name) return undefined;
   if (transactions !== 'YES') {
     throw new FerryError('refused', `The table ${schema}.${name} uses ${engine}, which has no transactions.`, {

@@ -37,7 +37,8 @@ function cellLiteral(cell: string, kind: Column['kind']): string {
 
 export async function connectMysql(server: Server): Promise<Database> {
   const session = await server.connect();
-  const run = (sql: string): Promise<Result> => session.query(sql).catch((error) => Promise.reject(explain(server, error)));
+  const run = (sql: string): Promise<Result> =>
+    session.query(sql).catch((error) => Promise.reject(explain(server, error)));
   const query: Database['query'] = async (sql) => (await run(sql)).rows;
   const execute = async (sql: string): Promise<void> => void (await run(sql));
   const literal = (text: string): string => `'${text.replace(/['\\]/g, '$&$&')}'`;
@@ -90,7 +91,10 @@ export async function connectMysql(server: Server): Promise<Database> {
           .split('\t')
           .map((cell, place) => cellLiteral(cell, (columns[place] as Column).kind))
           .join();
-      const tuples = lines.toString('utf8', 0, lines.length - 1).split('\n').map(tuple);
+      const tuples = lines
+        .toString('utf8', 0, lines.length - 1)
+        .split('\n')
+        .map(tuple);
       const sql = `insert into ${table} (${list(columns)}) values (${tuples.join('),(')})`;
       // The server would drop the connection.
       if (Buffer.byteLength(sql) + 1024 > Number(maxPacket))

@@ -67,7 +67,11 @@ async function typeOf(query: Query, attribute: Attribute): Promise<ValueType & {
   return { name, native, members, kind: type.element ? 'array' : members.length > 0 ? 'composite' : 'other' };
 }
 
-export async function describeTable(query: Query, schema: string | undefined, name: string): Promise<Table | undefined> {
+export async function describeTable(
+  query: Query,
+  schema: string | undefined,
+  name: string,
+): Promise<Table | undefined> {
   const spellings = (text: string): string => `(${literal(text)}, ${literal(text.toLowerCase())})`;
   const flags = `, 'nullable', not attnotnull, 'generated', attgenerated <> '', 'fixed', attidentity = 'a'`;
   const [[json] = []] = await query(`

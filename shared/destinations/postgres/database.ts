@@ -97,11 +97,15 @@ export async function connectPostgres(server: Server, stallTimeout: number): Pro
     },
     clearStage: async () => void (await query(`truncate ${STAGE}`)),
     async load(table, columns, lines) {
-      const stream = client.query(copyFrom(`copy ${table} (${columns.map(({ name }) => quote(name)).join(', ')}) from stdin`));
+      const stream = client.query(
+        copyFrom(`copy ${table} (${columns.map(({ name }) => quote(name)).join(', ')}) from stdin`),
+      );
       await answer(finished(stream.end(lines)));
     },
     async updateFromStage(table, columns, where) {
-      await query(`update ${table} t set ${columns.map((name) => `${name} = s.${name}`).join(', ')} from ${STAGE} s where ${where}`);
+      await query(
+        `update ${table} t set ${columns.map((name) => `${name} = s.${name}`).join(', ')} from ${STAGE} s where ${where}`,
+      );
     },
     // Foreign keys are checked when a statement ends.
     inAnyOrder: (insert) => insert(),

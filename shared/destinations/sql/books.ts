@@ -126,7 +126,14 @@ export class Books {
     if (waiters.length === 0) return;
     const lines = waiters.map(({ record, key, about, ahead, reason }) => {
       const texts = [reason, record.toString()].map(toCell);
-      const cells = [this.id, ++this.state.waiting, key ? digest(this.id + key) : '\\N', about, Number(ahead), ...texts];
+      const cells = [
+        this.id,
+        ++this.state.waiting,
+        key ? digest(this.id + key) : '\\N',
+        about,
+        Number(ahead),
+        ...texts,
+      ];
       return `${cells.join('\t')}\n`;
     });
     const columns = WAITING_COLUMNS.map((name) => ({ name, kind: 'text' as const }));

@@ -44,7 +44,8 @@ export async function tableDefinition(
   if (names.length === 0) refuse('the source lists no fields', 'Create the table yourself.');
   // PostgreSQL would cut such a name short.
   const long = [table.name, ...names].find((name) => database.type === 'postgres' && Buffer.byteLength(name) > 63);
-  if (long) refuse(`the name "${long}" is longer than 63 bytes`, 'Shorten it in destination.table or transform.rename.');
+  if (long)
+    refuse(`the name "${long}" is longer than 63 bytes`, 'Shorten it in destination.table or transform.rename.');
   const key = (settings.key ?? stream.key ?? []).map(
     (wanted) =>
       names.find((name) => name.toLowerCase() === columnName(wanted).toLowerCase()) ??

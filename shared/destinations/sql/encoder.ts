@@ -47,7 +47,9 @@ export class Encoder {
       const earlier = this.#known.find((known) => known.column === column);
       if (earlier && earlier.slot !== slot) {
         const message = `The fields "${earlier.path}" and "${path}" both match the column "${column.name}" of ${target.label}.`;
-        throw new FerryError('refused', message, { next: 'Add a column for each, or rename or drop one in transform.' });
+        throw new FerryError('refused', message, {
+          next: 'Add a column for each, or rename or drop one in transform.',
+        });
       }
       const spelling = { ...common, field: isTyped ? field : undefined };
       if (!earlier) this.#known.push({ slot, path, column, spelling, copy: copierFor(column, spelling) });

@@ -33,7 +33,12 @@ export async function linksOf(database: Database, table: TableName): Promise<Lin
 }
 
 /** The staged rows that cannot be written yet, each with the foreign key that says so. */
-export async function findOrphans(stage: Stage, links: Link[], columns: Column[], rows: Row[]): Promise<Map<Row, Link>> {
+export async function findOrphans(
+  stage: Stage,
+  links: Link[],
+  columns: Column[],
+  rows: Row[],
+): Promise<Map<Row, Link>> {
   const orphans = new Map<Row, Link>();
   /** Rows whose parent is among these rows, and that must wait if it does. */
   const children = new Map<Row, [Row, Link][]>();

@@ -48,7 +48,8 @@ export function targetName(
   const [written, own] = split(table);
   const from = sourceType === 'postgres' && written !== 'public' && pattern.includes('{table}') ? written : undefined;
   const keepsSchema = database.type === 'postgres' && given === undefined;
-  const fill = (text: string): string => text.replaceAll('{table}', () => (from && !keepsSchema ? `${from}_${own}` : own));
+  const fill = (text: string): string =>
+    text.replaceAll('{table}', () => (from && !keepsSchema ? `${from}_${own}` : own));
   return { schema: keepsSchema ? from : given && fill(given), name: fill(pattern) };
 }
 

@@ -101,7 +101,9 @@ export class Transfer {
       } else {
         for (const { place, columns } of await stage.differences()) {
           const name = encoder.nameOf((rows[place] as Row).record);
-          found.push(columns ? `Row ${name} of ${label} differs in ${columns.join(', ')}.` : `${label} lacks row ${name}.`);
+          found.push(
+            columns ? `Row ${name} of ${label} differs in ${columns.join(', ')}.` : `${label} lacks row ${name}.`,
+          );
         }
       }
     };
@@ -180,7 +182,11 @@ export class Transfer {
     const { label } = this.#target;
     const rejected = this.#rejected.splice(0);
     await reject(
-      rejected.map(({ record, reason }) => ({ record, name: encoder.nameOf(record), reason: `in ${label}, ${reason}` })),
+      rejected.map(({ record, reason }) => ({
+        record,
+        name: encoder.nameOf(record),
+        reason: `in ${label}, ${reason}`,
+      })),
     );
   }
 }

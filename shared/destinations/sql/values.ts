@@ -84,7 +84,9 @@ function nested(json: string, type: ValueType, { clock, server }: Spelling): str
     const element = members[0] as ValueType;
     const item = (member: string): string => {
       if (member === 'null') return 'NULL';
-      return member[0] === '[' && element.kind !== 'json' ? nested(member, type, { clock, server }) : inner(member, element);
+      return member[0] === '[' && element.kind !== 'json'
+        ? nested(member, type, { clock, server })
+        : inner(member, element);
     };
     return `{${(json[0] === '[' ? membersOf(json) : [json]).map(item).join(element.native === 'box' ? ';' : ',')}}`;
   }

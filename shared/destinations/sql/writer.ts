@@ -65,7 +65,9 @@ export class Writer {
   async breakCycles(part: Part): Promise<void> {
     const { target } = this.#writing;
     const cyclic = (await this.#getLinks()).flatMap(({ cyclic, columns }) => (cyclic ? columns : []));
-    const blank = part.columns.map((column) => cyclic.includes(column.name) && column.nullable && target.updates(column));
+    const blank = part.columns.map(
+      (column) => cyclic.includes(column.name) && column.nullable && target.updates(column),
+    );
     if (target.key.length === 0 || !blank.includes(true)) return;
     const rows = (await this.#open(part)).map(({ record, cells: whole }) => {
       const cells = whole.map((cell, place) => (blank[place] ? NULL_CELL : cell));
