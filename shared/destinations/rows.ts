@@ -8,6 +8,8 @@ export interface RowNeeds {
   inOrder: boolean;
   /** A window also takes the records past its end, which the next one takes again: so a row that keeps changing arrives. */
   readsAhead: boolean;
+  /** Its sessions have `settle`. */
+  settles?: boolean;
   /** The records in a file, unless the job's `files` says otherwise. */
   batchSize: number;
 }
@@ -22,13 +24,20 @@ export interface RowFile {
   records: number;
   /** The kind of source, which `Field.native` refers to. */
   sourceType: string;
+  /** The source's table, where it reads one. */
+  table?: string | undefined;
   fields: Field[];
+  /** Records may have other fields than these, as after a hook. */
+  open?: boolean | undefined;
   /** The source's key and cursor, under the names that the records have. */
   key: string[] | undefined;
   cursor: string | undefined;
   /** Chunks that may end inside a line. It throws, rather than end, if the bytes are not the committed ones. */
   bytes(): AsyncIterable<Buffer>;
 }
+
+/** All of a `RowFile` that a window's files share. */
+export type RowStream = Omit<RowFile, 'seq' | 'records' | 'bytes'>;
 
 export interface ApplyOptions {
   signal: AbortSignal;
@@ -47,6 +56,11 @@ export interface RowSession {
    * Throws `Blocked` when rows of another table must arrive first.
    */
   apply(file: RowFile, options: ApplyOptions): Promise<void>;
+  /**
+   * For a target that holds records back until others arrive. It is called after each window's files, and throws
+   * `Blocked` while some are left and `isLast` says that no later window is open.
+   */
+  settle?(stream: RowStream, options: ApplyOptions & { isLast: boolean }): Promise<void>;
   /** What the target lacks or holds differently, of records just read from the source; `hidden` if it cannot be read. */
   compare(file: RowFile): Promise<string[] | 'hidden'>;
   /** Tries, without changing anything, what `apply` will need. The file has no records. */

@@ -18,6 +18,15 @@ const MAX_REMEMBERED_KEYS = 4096;
 const MAX_DEPTH = 200;
 const COLON = 0x3a;
 
+export class UnlistedField extends BadRecord {
+  readonly path: string;
+
+  constructor(path: string) {
+    super(`the field "${path}" is not in the header; list the fields in files.columns`);
+    this.path = path;
+  }
+}
+
 /** A key as records spell it, and the key that followed it last time: records mostly repeat their order. */
 interface Key {
   bytes: Buffer;
@@ -146,9 +155,7 @@ export class Picker {
     if (depth > MAX_DEPTH) throw new BadRecord(`it is nested more than ${MAX_DEPTH} deep`);
     if (bytes[start] === OPEN_OBJECT) return this.readObject(bytes, start, place, depth);
     if (bytes[start] === OPEN_ARRAY) return this.readArray(bytes, start, place, depth);
-    if (this.complete && bytes[start] !== NULL) {
-      throw new BadRecord(`the field "${place.path}" is not in the header; list the fields in files.columns`);
-    }
+    if (this.complete && bytes[start] !== NULL) throw new UnlistedField(place.path);
     return skipValue(bytes, start, this.limit);
   }
 

@@ -48,6 +48,10 @@ function addUp({ windows, counts, delivered }: Totals, event: PipelineEvent): vo
   if (event.type === 'planned') windows.push({ ...event.window, slices: event.slices, records: event.records });
   if (event.type === 'staged')
     for (const name of Object.keys(counts) as (keyof Counts)[]) counts[name] += event.counts[name];
+  if (event.type === 'rejected') {
+    counts.quarantined += event.records;
+    delivered.records -= event.records;
+  }
   if (event.type === 'delivered') {
     counts.quarantined += event.rejected ?? 0;
     delivered.files++;
@@ -93,9 +97,12 @@ export async function runJob(options: RunOptions): Promise<RunResult> {
   const nameOf = (table: string | undefined): string => (table === undefined ? job.name : memberName(job.name, table));
   /** Uploads that wait for other tables' rows. */
   const blocked: Task[] = [];
+  /** Rounds of those in which nothing was finished. Rows may arrive in one such round that free others in the next. */
+  let idleRounds = 0;
   let warming: Promise<unknown> | undefined;
   const report: Report = (event) => {
     addUp(totals, event);
+    if (event.type === 'delivered' || event.type === 'closed') idleRounds = 0;
     if (event.type === 'planned' && event.records > 0) {
       const files = Math.max(event.slices, Math.ceil(event.records / (job.files.maxRecords ?? Infinity)));
       warming ??= context.ledger.head().then(
@@ -120,9 +127,9 @@ export async function runJob(options: RunOptions): Promise<RunResult> {
     await options.prepare?.(own);
     await queue.send([{ type: 'plan', job: nameOf(options.table), open, redrive, mayWait: options.mayWait }]);
     await queue.drained();
-    for (let before = 0; blocked.length > 0 && totals.delivered.files > before; await queue.drained()) {
-      before = totals.delivered.files;
+    while (blocked.length > 0 && idleRounds++ < 2) {
       await queue.send(blocked.splice(0));
+      await queue.drained();
     }
   } finally {
     await queue.drained();

@@ -15,6 +15,8 @@ export type PipelineEvent =
   | ({ type: 'split'; slices: number } & InSlice)
   | ({ type: 'delivered'; file: string; records: number; bytes: number; rejected?: number | undefined } & InSlice)
   | ({ type: 'unconfirmed'; file: string } & InSlice)
+  /** Records that counted as delivered, and that the destination then turned away. */
+  | { type: 'rejected'; window: number; records: number }
   | { type: 'closed'; window: WindowInfo; records: number; files: number }
   | ({ type: 'failed'; step: 'plan' | 'slice' | 'upload'; failure: Failure; parked?: boolean } & Partial<InSlice>);
 

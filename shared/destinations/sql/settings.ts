@@ -27,5 +27,5 @@ export const tableKeys = {
 export type TableSettings = z.output<z.ZodObject<typeof tableKeys>>;
 
 export function tableNeeds({ mode, batchSize }: TableSettings): RowNeeds {
-  return { inOrder: true, readsAhead: mode === 'upsert', batchSize };
+  return { inOrder: true, readsAhead: mode === 'upsert', settles: true, batchSize };
 }

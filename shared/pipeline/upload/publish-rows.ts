@@ -1,20 +1,21 @@
-import type { ApplyOptions, RowFile } from '../../destinations/rows.ts';
+import { rowNeeds } from '../../destinations/registry.ts';
+import type { ApplyOptions, RowFile, RowStream } from '../../destinations/rows.ts';
 import { FerryError } from '../../errors.ts';
 import type { WindowInfo } from '../../formats/output.ts';
-import type { Head } from '../../ledger/records.ts';
+import type { Head, WindowRecord } from '../../ledger/records.ts';
 import type { Field } from '../../sources/source.ts';
 import type { Context } from '../context.ts';
 import { uniqueId } from '../worker.ts';
 import { stagedBytes } from './body.ts';
 import type { Handover, Outcome } from './publish.ts';
 
-/** All of a `RowFile` that a window's files share. `source` is the window's fields. */
+/** `source` is the window's fields. */
 export async function describeRows(
   context: Context,
   head: Head,
   window: WindowInfo,
   source: Field[],
-): Promise<Omit<RowFile, 'seq' | 'records' | 'bytes'>> {
+): Promise<RowStream> {
   const { job } = context;
   const fields = job.transform
     ? (await (await import('../../records/index.ts')).openRecords(job)).fields(source)
@@ -28,13 +29,19 @@ export async function describeRows(
     stream: `${job.name}@${head.id}`,
     window,
     sourceType: job.source.type,
+    table: 'table' in job.source ? job.source.table : undefined,
     fields,
+    open: job.hooks !== undefined || source.length === 0,
     key: isWhole ? keyFields.map(nameOf) : undefined,
     cursor: cursor && nameOf(cursor),
   };
 }
 
-function rejecter({ context, file, window }: Handover): ApplyOptions['reject'] {
+function rejecter(
+  context: Context,
+  window: number,
+  file: { seq?: number | undefined; rejected?: number | undefined },
+): ApplyOptions['reject'] {
   const { job, ledger, store, worker } = context;
   let count = 0;
   return async (rejected) => {
@@ -46,7 +53,7 @@ function rejecter({ context, file, window }: Handover): ApplyOptions['reject'] {
       });
     }
     const blob = store.createBlob(
-      `${ledger.keys.folder('quarantine', window.info.number)}rejected-${file.seq}-${uniqueId(worker)}.jsonl`,
+      `${ledger.keys.folder('quarantine', window)}rejected-${file.seq ?? 'held'}-${uniqueId(worker)}.jsonl`,
     );
     const lines = rejected.map(
       ({ name, reason, record }) =>
@@ -70,6 +77,24 @@ export async function publishRows(handover: Handover): Promise<Outcome> {
     bytes: () => stagedBytes(context, file, signal),
   };
   await turn;
-  await context.target.use((session) => session.apply(rows, { signal, reject: rejecter(handover) }));
+  await context.target.use((session) =>
+    session.apply(rows, { signal, reject: rejecter(context, window.info.number, file) }),
+  );
   return 'delivered';
+}
+
+/** Lets the destination finish with the records that it has held back, before their window closes. */
+export async function settleRows(context: Context, { info, fields }: WindowRecord): Promise<void> {
+  const { job, ledger, target, worker } = context;
+  if (!rowNeeds(job.destination)?.settles) return;
+  const head = await ledger.head();
+  const stream = await describeRows(context, head, info, fields);
+  const held: { rejected?: number } = {};
+  const options = {
+    signal: worker.signal,
+    reject: rejecter(context, info.number, held),
+    isLast: head.open.every(({ number }) => number <= info.number),
+  };
+  await target.whenFree(1, () => target.use(async (session) => session.settle?.(stream, options)));
+  if (held.rejected) context.report({ type: 'rejected', window: info.number, records: held.rejected });
 }
