@@ -1,0 +1,246 @@
+// What every destination that writes to tables must do, tried on its sessions with no pipeline around them.
+import { describe, expect, it, onTestFinished } from 'vitest';
+import { destinationSettings, openRowDestination } from '../../shared/destinations/registry.ts';
+import { Blocked } from '../../shared/errors.ts';
+import type { Database } from '../support/scratch.ts';
+
+const field = (name, type, more = {}) => ({ path: [name], type, ...more });
+const FIELDS = [field('id', 'integer'), field('v', 'integer')];
+const ITEMS = 'create table items (id int primary key, v int, name varchar(5))';
+
+function rowFile(records, { number = 1, seq = 1, to = undefined, second = number, ...rest } = {} as any) {
+  const bytes = Buffer.from(records.map((one) => `${typeof one === 'string' ? one : JSON.stringify(one)}\n`).join(''));
+  return {
+    ...{ stream: 'job@1', sourceType: 'postgres', table: 'items', fields: FIELDS, key: ['id'], cursor: 'v' },
+    window: { job: 'job', number, kind: 'next', to, time: new Date(second * 1000).toISOString(), values: {} },
+    seq,
+    records: records.length,
+    async *bytes() {
+      // Chunks that end inside lines and characters.
+      const step = Math.max(7, bytes.length >> 4);
+      for (let at = 0; at < bytes.length; at += step) yield bytes.subarray(at, at + step);
+    },
+    ...rest,
+  };
+}
+
+export async function tableRig(type: string, database: Database, settings = {}, timezone = 'UTC') {
+  const parsed = destinationSettings.parse({ type, url: database.url, ...settings });
+  const session = await (await openRowDestination(parsed, { timezone })).connect();
+  onTestFinished(() => session.close());
+  const rejected: { name: string; reason: string }[] = [];
+  const options = { signal: new AbortController().signal, reject: async (records) => void rejected.push(...records) };
+  return {
+    database,
+    rejected,
+    apply: (records, more = {}) => session.apply(rowFile(records, more), options),
+    settle: (more = {}, isLast = true) => session.settle?.(rowFile([], more), { ...options, isLast }),
+    compare: (records, more = {}) => session.compare(rowFile(records, more)),
+    check: (more = {}) => session.check(rowFile([], more)),
+    rows: async (from = 'items') => (await database.sql(`select * from ${from} order by 1`)).map(Object.values),
+  };
+}
+
+export function rowDestinationSuite(type: string, scratch: () => Promise<Database>): void {
+  async function rig(schema: string, settings = {}) {
+    const database = await scratch();
+    if (schema) await database.sql(schema);
+    return tableRig(type, database, settings);
+  }
+  const item = (id, v, name: string | null = 'a') => ({ id, v, name });
+
+  describe(`${type} as a row destination`, () => {
+    it('inserts and updates, and takes no file twice or late', async () => {
+      const { apply, rows, compare } = await rig(ITEMS);
+      await apply([item(1, 1), item(2, 1)]);
+      await apply([item(1, 1, 'é\t"\\😀'), item(3, 2, null)], { number: 2 });
+      await apply([item(1, 1), item(2, 1)]);
+      expect(await rows()).toEqual([
+        [1, 1, 'é\t"\\😀'],
+        [2, 1, 'a'],
+        [3, 2, null],
+      ]);
+      expect(await compare([item(2, 1), item(3, 2, 'A'), item(4, 1)])).toEqual([
+        expect.stringMatching(/Row id=3 .* differs in name/),
+        expect.stringMatching(/lacks row id=4/),
+      ]);
+      // A restored ledger uses a number again, at a later time.
+      await apply([item(4, 3)], { number: 1, second: 9 });
+      expect(await rows()).toHaveLength(4);
+    });
+
+    it('keeps a newer row from elsewhere, yet follows a cursor that the source moved back', async () => {
+      const { apply, rows } = await rig(ITEMS);
+      await apply([item(1, 9, 'other')], { stream: 'other@1' });
+      await apply([item(1, 4, 'old'), item(2, 5, 'ahead')]);
+      await apply([item(1, 4, 'old'), item(2, 4, 'later')], { number: 2 });
+      expect(await rows()).toEqual([
+        [1, 9, 'other'],
+        [2, 4, 'later'],
+      ]);
+    });
+
+    it('appends once where there is no key, even from two workers at once', async () => {
+      const first = await rig('create table items (id int, v int, name text)', { mode: 'insert' });
+      const second = await tableRig(type, first.database, { mode: 'insert' });
+      await Promise.all([first, second].map(({ apply }) => apply([item(1, 1), item(1, 1)])));
+      expect(await first.rows()).toHaveLength(2);
+      expect(await first.compare([item(1, 1)])).toBe('hidden');
+    });
+
+    it('takes the newest of a key, and leaves insert-only, generated and unfilled columns alone', async () => {
+      const identity = type === 'postgres' ? 'generated always as identity' : 'auto_increment';
+      const { apply, rows, rejected } = await rig(
+        `create table items (id int ${identity} primary key, v int, name text, twice int generated always as (v * 2) stored, own int default 7)`,
+        { insertOnly: 'name' },
+      );
+      await apply([item(0, 2, 'new'), item(0, 1, 'old'), item(1, 1)].map((one) => ({ ...one, twice: 0 })));
+      await apply([item(1, 3, 'b'), item(1, 2, 'c')], { seq: 2 });
+      expect([await rows(), rejected]).toEqual([
+        [
+          [0, 2, 'new', 4, 7],
+          [1, 3, 'a', 6, 7],
+        ],
+        [],
+      ]);
+    });
+
+    it('skips keys that are there in insert mode', async () => {
+      const { apply, rows } = await rig(ITEMS, { mode: 'insert' });
+      await apply([item(1, 1)]);
+      await apply([item(1, 2), item(2, 2)], { seq: 2 });
+      expect(await rows()).toEqual([
+        [1, 1, 'a'],
+        [2, 2, 'a'],
+      ]);
+    });
+
+    it('rejects each value that does not fit, by record and column, and keeps the rest', async () => {
+      const time = type === 'postgres' ? 'timestamp(3)' : 'datetime(3)';
+      const { apply, database, rejected } = await rig(
+        `create table items (id int primary key, v smallint, name varchar(5), price decimal(5,2), seen ${time}, born date, f float(24), d double precision)`,
+      );
+      const bad = [
+        '"v":40000',
+        '"v":1.5',
+        '"v":"many"',
+        '"name":"sixsix"',
+        '"name":"five  "',
+        '"price":1.005',
+        '"price":1000',
+        '"price":1e-3',
+        '"seen":"2026-01-01T00:00:00.0005"',
+        '"seen":"01/02/2026"',
+        '"seen":"2026-02-30T00:00:00"',
+        '"born":"2026-01-01T10:00:00"',
+        '"f":0.123456789012',
+        '"d":9007199254740993',
+        '"name":"\\ud800"',
+      ];
+      const good = [
+        '"price":1.500',
+        '"name":"五個の文字"',
+        '"seen":"2026-01-01T00:00:00.120000"',
+        '"f":0.1',
+        '"v":true',
+      ];
+      await apply([...[...bad, ...good].map((pair, id) => `{"id":${id},${pair}}`), '{"v":1}']);
+      const reasons = Object.fromEntries(rejected.map(({ name, reason }) => [name, reason]));
+      for (const [id, pair] of bad.entries())
+        expect(reasons[`id=${id}`], pair).toMatch(new RegExp(`\\W${pair.split('"')[1]}\\W`));
+      expect(reasons['id=null']).toMatch(/"id".* needs a value/);
+      expect(await database.sql('select id from items')).toHaveLength(good.length);
+    });
+
+    it('names a missing table, column or key, and changes nothing', async () => {
+      const { apply, rows, check } = await rig(`${ITEMS}; create table loose (id int, v int)`);
+      await expect(apply([item(1, 1)], { table: 'nowhere' })).rejects.toThrow(/no table "nowhere"/);
+      await expect(apply([item(1, 1), { id: 2, extra: { a: 1 } }])).rejects.toThrow(/no column .* "extra.a"/);
+      const fields = [...FIELDS, field('note', 'text')];
+      await expect(apply([{ id: 1, note: null }], { fields })).rejects.toThrow(/no column .* "note"/);
+      expect((await check({ fields }))[0]).toMatchObject({ level: 'failed', message: expect.stringMatching(/"note"/) });
+      await expect(apply([{ id: 1 }], { table: 'loose' })).rejects.toThrow(/no unique index on its key/);
+      expect(await rows()).toEqual([]);
+    });
+
+    it('never takes a match on a second unique index for the row', async () => {
+      const { apply, settle, rows, rejected } = await rig(`${ITEMS}; alter table items add unique (name)`);
+      await apply([item(1, 1, 'a'), item(2, 1, 'b')]);
+      // Row 2 gives up "b" only in a later file, and row 1 never gives up "a".
+      await apply([item(3, 2, 'b'), item(4, 2, 'a')], { number: 2 });
+      await apply([item(2, 2, 'c')], { number: 2, seq: 2 });
+      await settle({ number: 2 });
+      expect(await rows()).toEqual([
+        [1, 1, 'a'],
+        [2, 2, 'c'],
+        [3, 2, 'b'],
+      ]);
+      expect(rejected).toMatchObject([{ name: 'id=4', reason: expect.stringMatching(/name/) }]);
+    });
+
+    it.each(['null', 'not null'])('loads a %s self-reference whose parents come in later files', async (nullable) => {
+      const { apply, settle, rows } = await rig(
+        `create table items (id int primary key, v int, boss int ${nullable}, foreign key (boss) references items (id))`,
+      );
+      const pairs = [
+        [1, 2],
+        [2, 3],
+        [3, 6],
+        [4, 5],
+        [5, 4],
+        [6, 6],
+      ];
+      const records = pairs.map(([id, boss]) => ({ id, v: 1, boss }));
+      await apply(records.slice(0, 4));
+      await apply(records.slice(4), { seq: 2 });
+      await settle();
+      expect(await rows()).toEqual(pairs.map(([id, boss]) => [id, 1, boss]));
+    });
+
+    it('holds a row for its parent, says so, and lets a later version take its place', async () => {
+      const { apply, settle, rows, database } = await rig(
+        `create table parents (id int primary key); insert into parents values (1);
+         create table items (id int primary key, v int, parent int, foreign key (parent) references parents (id))`,
+      );
+      await apply(
+        [1, 2, 3].map((id) => ({ id, v: id, parent: id })),
+        { to: '2' },
+      );
+      // Row 3 was read ahead, so it is not overdue.
+      await expect(settle({ to: '2' })).rejects.toThrow(/^1 row waits .* id=2, parent = 2 has no row in \w+\.parents/);
+      await settle({ to: '2' }, false);
+      await apply([{ id: 3, v: 3, parent: 1 }], { number: 2 });
+      await database.sql('insert into parents values (2), (3)');
+      await settle({ number: 2 });
+      expect(await rows()).toEqual([
+        [1, 1, 1],
+        [2, 2, 2],
+        [3, 3, 1],
+      ]);
+      expect(await rows('ferry_waiting')).toEqual([]);
+      const many = Array.from({ length: 1100 }, (_, id) => ({ id: id + 10, v: 9, parent: 9 }));
+      await expect(apply(many, { number: 3 })).rejects.toThrow(Blocked);
+    });
+
+    it('creates a table for documents, with a column for each leaf', async () => {
+      const { apply, database } = await rig('', { createTables: true, table: 'copy_{table}', key: '_id' });
+      const fields = [field('_id', 'text'), { path: ['who', 'name'], type: 'text' }, field('seen', 'timestamp')];
+      const more = { sourceType: 'elasticsearch', fields, key: undefined, cursor: 'seen' };
+      await apply(
+        [
+          { _id: 'a', who: { name: 'x' }, seen: 1767225600000 },
+          { _id: 'A', 'who.name': 'y' },
+        ],
+        more,
+      );
+      await apply([{ _id: 'a', seen: '2026-01-01T08:00:01+08:00' }], { ...more, number: 2 });
+      const found = await database.sql(
+        'select _id, who_name, extract(second from seen) + 0e0 as s from copy_items order by 1',
+      );
+      expect(found.map(({ _id, who_name, s }) => [_id, who_name, Number(s)])).toEqual([
+        ['A', 'y', 0],
+        ['a', null, 1],
+      ]);
+    });
+  });
+}
