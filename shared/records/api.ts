@@ -17,7 +17,10 @@ type Awaitable<T> = T | Promise<T>;
 export type Outcome = object | object[] | null | undefined | void;
 
 export interface Database {
-  /** `parameters` are bound to `$1`, `$2` and so on. A list is bound as an array: `where id = any($1)`. */
+  /**
+   * For PostgreSQL, `parameters` are bound to `$1`, `$2` and so on, and a list is an array: `where id = any($1)`.
+   * For MySQL each is bound to a `?`, and a list is spread: `where id in (?)`.
+   */
   query<T = Row>(sql: string, parameters?: unknown[]): Promise<T[]>;
 }
 

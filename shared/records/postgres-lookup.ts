@@ -1,17 +1,16 @@
 import { Info } from 'luxon';
 import pg from 'pg';
-import { codeOf, FerryError } from '../errors.ts';
+import { codeOf } from '../errors.ts';
 import { openServer } from '../postgres/connection.ts';
 import type { ConnectionSettings } from '../postgres/settings.ts';
 import { Decimal } from './decimal.ts';
-import { BadRecord } from './records.ts';
+import { LOOKUP_POOL, lookupFailure, pooledConnection } from './lookup.ts';
 import type { Connection } from './tools.ts';
 import { parse } from './tree.ts';
 import { readNumber, toValue } from './values.ts';
 
 type Read = (text: string) => unknown;
 
-const CONNECTIONS = 4;
 const { builtins, getTypeParser } = pg.types;
 const asText: Read = (text) => text;
 const readTextArray = getTypeParser(1009 as typeof builtins.TEXT) as Read;
@@ -57,12 +56,11 @@ function toParameter(value: unknown): unknown {
 }
 
 export function openLookup(name: string, settings: ConnectionSettings, timezone: string): Connection {
-  const server = openServer(settings, { connections: CONNECTIONS, application: 'ferry (hooks)' });
+  const server = openServer(settings, LOOKUP_POOL);
   const zone = Info.normalizeZone(timezone);
   const zoneName = pg.escapeLiteral(zone.isUniversal ? `${zone.offset(0) / 60}` : zone.name);
   // Settings last for one transaction, so that a transaction pooler may move between sessions.
   const begin = `begin; set local timezone = ${zoneName}; set local datestyle = 'ISO, YMD'; set local extra_float_digits = 3`;
-  const running = new Set<Promise<unknown>>();
 
   const run = async (text: string, values: unknown[]): ReturnType<Connection['query']> => {
     const client = await server.connect();
@@ -76,29 +74,11 @@ export function openLookup(name: string, settings: ConnectionSettings, timezone:
       return [results].flat().at(-1)?.rows ?? [];
     } catch (error) {
       reusable = error instanceof pg.DatabaseError && (await ask({ text: 'rollback' }).then(Boolean, () => false));
-      // Class 22 is a value that does not fit, such as text where a number belongs.
-      if (String(codeOf(error)).startsWith('22'))
-        throw new BadRecord(`a look-up in "${name}" failed: ${(error as Error).message}`);
-      const { kind, message, next } = server.explain(error);
-      throw new FerryError(kind === 'usage' ? 'refused' : kind, `A look-up in "${name}" failed. ${message}`, {
-        next: kind === 'usage' ? 'Correct the query in the hook.' : next,
-        cause: error,
-      });
+      throw lookupFailure(name, error, codeOf(error), server.explain(error));
     } finally {
       client.release(!reusable);
     }
   };
 
-  return {
-    query(text, values) {
-      const rows = run(text, values);
-      running.add(rows);
-      return rows.finally(() => running.delete(rows));
-    },
-    async close() {
-      // A pool that is ending never serves those who wait for a connection.
-      await Promise.allSettled(running);
-      await server.pool.end();
-    },
-  };
+  return pooledConnection(run, () => server.pool.end());
 }

@@ -34,8 +34,9 @@ export const transformSettings = z.strictObject({
 export type TransformSettings = z.output<typeof transformSettings>;
 
 const databaseSettings = z.strictObject({
-  type: z.literal('postgres').default('postgres').describe('The kind of database.'),
+  type: z.enum(['postgres', 'mysql']).default('postgres').describe('The kind of database.'),
   ...postgresConnectionKeys,
+  url: postgresConnectionKeys.url.describe('As for a source of that type.'),
 });
 
 /** The top-level keys that change records. */

@@ -23,8 +23,9 @@ function connect(job: Job, name: string): Promise<Connection> {
   const settings = named('databases', job.databases, name);
   const open = connections.get(job.name) ?? new Map<string, Promise<Connection>>();
   const id = `${name} ${settings.url}`;
-  const connection =
-    open.get(id) ?? import('./postgres-lookup.ts').then(({ openLookup }) => openLookup(name, settings, job.timezone));
+  const load = (): Promise<typeof import('./postgres-lookup.ts')> =>
+    settings.type === 'mysql' ? import('./mysql-lookup.ts') : import('./postgres-lookup.ts');
+  const connection = open.get(id) ?? load().then(({ openLookup }) => openLookup(name, settings, job.timezone));
   connections.set(job.name, open.set(id, connection));
   return connection;
 }

@@ -1,13 +1,13 @@
 import type { FieldPacket } from 'mysql2';
 import type { Result, Session } from '../../mysql/session.ts';
 import type { Scope } from '../source.ts';
-import { parseTemplate, valuesOf } from '../sql/parameters.ts';
+import { valuesOf } from '../sql/parameters.ts';
 import type { Hops, Row, SqlCursor } from '../sql/relation.ts';
 import { type DescribedRelation, findColumn, normalised, type SqlSubject, versionOf } from '../sql/subject.ts';
 import { type Column, hashOf, toColumn, toCursor } from './columns.ts';
 import type { Database } from './database.ts';
 import { hopsOver } from './hops.ts';
-import { type Binder, binderOf, lexiconFor } from './query.ts';
+import { type Binder, binderOf, parseQuery } from './query.ts';
 import { quoteTable, type Table } from './schema.ts';
 import type { MysqlSettings } from './settings.ts';
 
@@ -44,7 +44,7 @@ export async function loadSubject(
       return build(from);
     };
   } else {
-    const template = parseTemplate(query, lexiconFor((await session.query('select @@sql_mode')).rows[0]?.[0] ?? ''));
+    const template = await parseQuery(session, query);
     identity.query = normalised(template);
     bind = binderOf(template, parameters);
   }

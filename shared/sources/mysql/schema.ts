@@ -118,7 +118,10 @@ async function describeTables(session: Session, schema: string, where: string): 
 }
 
 function likelyCursor({ columns }: Table): string | undefined {
-  const times = columns.filter(({ native }) => /^(timestamp|datetime)/.test(native));
+  // One that is set on update but has no default is null in every new row.
+  const times = columns.filter(
+    ({ native, filling }) => /^(timestamp|datetime)/.test(native) && !/^(null )?on update/i.test(filling),
+  );
   const filled = (among: TableColumn[], pattern: RegExp): string[] =>
     among.filter(({ filling }) => pattern.test(filling)).map(({ name }) => name);
   return (
