@@ -5,7 +5,7 @@ import { type AreaFinding, checkJob } from '../shared/operations/check.ts';
 import { withContext } from '../shared/operations/context.ts';
 import { failed } from '../shared/operations/findings.ts';
 import { forEachJob, type JobOptions, openJobs, resolve } from './jobs.ts';
-import { paint, print, printable } from './print.ts';
+import { hang, paint, print } from './print.ts';
 import { amount } from './words.ts';
 
 interface Checked {
@@ -14,7 +14,7 @@ interface Checked {
 }
 
 const COLOURS = { ok: 'green', warning: 'yellow', failed: 'red' } as const;
-const INDENT = ' '.repeat(24);
+const INDENT = 24;
 
 async function checkFile(file: JobFile, store: Store, table: string | undefined): Promise<Checked> {
   try {
@@ -33,8 +33,8 @@ function show({ findings }: Checked, { name }: JobFile): void {
   print(
     paint('bold', name),
     ...findings.flatMap(({ level, area, message, next }) => [
-      `  ${paint(COLOURS[level], level.padEnd(7))}  ${area.padEnd(11)}  ${printable(message).replaceAll('\n', `\n${INDENT}`)}`,
-      ...(next ? [`${INDENT}${paint('bold', 'next:')} ${printable(next)}`] : []),
+      `  ${paint(COLOURS[level], level.padEnd(7))}  ${area.padEnd(11)}  ${hang(message, INDENT)}`,
+      ...(next ? [`${' '.repeat(INDENT)}${paint('bold', 'next:')} ${hang(next, INDENT + 6)}`] : []),
     ]),
     failures > 0 ? `${name}: ${amount(failures, 'check')} failed` : `${name}: ready to run`,
   );

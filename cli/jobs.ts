@@ -73,8 +73,8 @@ export function stopSignal(): AbortSignal {
   const controller = new AbortController();
   const stop = (): void => {
     if (controller.signal.aborted) process.exit(1);
-    note('Stopping. Nothing is lost; a second signal stops at once.');
     controller.abort();
+    note('Stopping. Nothing is lost; a second signal stops at once.');
   };
   process.on('SIGINT', stop).on('SIGTERM', stop);
   return controller.signal;

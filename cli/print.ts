@@ -18,6 +18,18 @@ export function printable(text: string): string {
   );
 }
 
+/** On a terminal, breaks text between words, under its first line. A command keeps a line of its own, to be pasted. */
+export function hang(text: string, indent: number, stream: NodeJS.WriteStream = process.stdout): string {
+  const width = Math.max(40, (stream.columns ?? 0) - indent - 1);
+  const words = new RegExp(`\\S.{0,${width - 1}}(?=\\s|$)|\\S+`, 'g');
+  const fit = (line: string): string[] =>
+    line
+      .split(/(?<=:|Run) (?=ferry )/)
+      .flatMap((part) => (part.startsWith('ferry ') ? part : (part.match(words) ?? '')));
+  const lines = printable(text).split('\n');
+  return (stream.isTTY ? lines.flatMap(fit) : lines).join(`\n${' '.repeat(indent)}`);
+}
+
 export function print(...lines: string[]): void {
   process.stdout.write(lines.map((line) => `${line}\n`).join(''));
 }
@@ -34,7 +46,7 @@ export function printFailure({ message, next }: Failure, job?: string): void {
   const lines = printable(message).split('\n');
   const label = paint('red', 'error:', process.stderr) + (job ? ` ${job}:` : '');
   note(lines.length > 1 ? [label, ...lines].join('\n  ') : `${label} ${lines[0]}`);
-  if (next) note(`  ${printable(next)}`);
+  if (next) note(`  ${hang(next, 2, process.stderr)}`);
 }
 
 export function exitCodeOf(failures: Failure[]): 0 | 1 | 2 {

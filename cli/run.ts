@@ -48,7 +48,11 @@ function readParameters(job: Job, pairs: string[]): JsonObject {
 export async function runWithProgress(options: RunOptions): Promise<TimedResult> {
   const started = Date.now();
   const { report, end } = await showProgress(options.job.name);
-  const result = await runAndNotify({ ...options, report }).finally(end);
+  options.signal?.addEventListener('abort', end);
+  const result = await runAndNotify({ ...options, report }).finally(() => {
+    options.signal?.removeEventListener('abort', end);
+    end();
+  });
   for (const failure of [...result.failures, ...result.warnings]) printFailure(failure, options.job.name);
   return { ...result, seconds: (Date.now() - started) / 1000 };
 }

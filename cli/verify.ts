@@ -3,7 +3,7 @@ import type { JobFile } from '../shared/job/load.ts';
 import { membersOf, withContext } from '../shared/operations/context.ts';
 import { type Verification, type VerifyOptions, verify as verifyJob } from '../shared/pipeline/verify/index.ts';
 import { forEachJob, type JobOptions, openJobs, resolve } from './jobs.ts';
-import { paint, print, printable } from './print.ts';
+import { hang, paint, print, printable } from './print.ts';
 import { amount } from './words.ts';
 
 function show({ windows, records, files, differences, unchecked }: Verification, { name }: JobFile): void {
@@ -11,7 +11,7 @@ function show({ windows, records, files, differences, unchecked }: Verification,
   print(
     ...differences.flatMap(({ where, message, next }) => [
       `${name}: ${paint('red', `${where}:`)} ${printable(message)}`,
-      ...(next ? [`  ${printable(next)}`] : []),
+      ...(next ? [`  ${hang(next, 2)}`] : []),
     ]),
     ...unchecked.map((what) => `${name}: ${paint('yellow', 'not compared:')} ${printable(what)}`),
     `${name}: ${verdict} in ${amount(windows, 'window')}, ${amount(files, 'file')} and ${amount(records, 'record')}`,

@@ -2,6 +2,8 @@ import { createHash } from 'node:crypto';
 import { readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
+import { openStore } from '../../../shared/hosts/state.ts';
+import { ledgerOf } from '../../../shared/operations/context.ts';
 import { ferry } from '../../support/ferry.ts';
 import { eventually, ids, project } from './support.ts';
 
@@ -71,6 +73,34 @@ test('status names the command that mends a failure, and that command does', asy
   await job.run('retry');
   expect([job.names(), job.delivered()]).toEqual([sent, ids(1, 5)]);
   expect((await job.run('retry', '--confirm', sent[0])).code).toBe(2);
+});
+
+test('retry settles unconfirmed files, one as arrived and one by sending it again', async () => {
+  const job = await project();
+  writeFileSync(job.out, 'a file where the folder should be');
+  await job.run('run');
+  rmSync(job.out);
+  // As after a crash just past the rename, with a partner that has since taken the files.
+  const { ledger } = ledgerOf({ name: 'orders', file: '' }, await openStore(join(job.cwd, '.ferry')));
+  const { files } = await ledger.update(ledger.keys.delivery(1, '1'), (delivery) => {
+    for (const file of delivery.files.slice(0, 2))
+      Object.assign(file, { state: 'intent', temporary: `.${file.path}.part` });
+    return delivery;
+  });
+  expect(await job.run('retry')).toMatchObject({ code: 1, stderr: expect.stringContaining('2 files unconfirmed') });
+  expect((await job.run('retry', '--confirm', files[0].path, '--resend', files[1].path)).code).toBe(0);
+  expect(job.delivered()).toEqual(ids(3, 5));
+});
+
+test('retry gives up a window that cannot be read only when told twice', async () => {
+  const job = await project({ files: { format: 'fixed', columns: [{ field: 'note', width: 2 }] } });
+  expect((await job.run('run')).code).toBe(1);
+  expect(await job.run('retry', '--abandon', '1')).toMatchObject({
+    code: 2,
+    stderr: expect.stringContaining('about 5 records'),
+  });
+  expect((await job.run('retry', '--abandon', '1', '--yes')).code).toBe(0);
+  expect(await job.json('status')).toMatchObject({ exitCode: 0, windows: [{ state: 'abandoned' }] });
 });
 
 test('a move of the position says what it costs, and needs confirming', async () => {
