@@ -49,7 +49,7 @@ export function parseS3Url(url: string): { bucket: string; prefix: string } {
 }
 
 /** A body that drops, or idles past the stall limit behind a slow reader, goes on from the byte where it stopped. */
-export async function* readObject(client: S3Client, object: S3Object): AsyncIterable<Buffer> {
+export async function* readObject(client: S3Client, object: S3Object): AsyncGenerator<Buffer, void> {
   let response = await client.send(new GetObjectCommand(object));
   const { ETag, ContentLength: size = 0 } = response;
   for (let done = 0, fruitless = 0; ; fruitless++) {

@@ -6,22 +6,39 @@ import {
   paginateListObjectsV2,
   type S3Client,
 } from '@aws-sdk/client-s3';
+import pLimit from 'p-limit';
 import pRetry from 'p-retry';
 import { awsFailure, type ClientOptions, nameOf, statusOf } from '../aws/client.ts';
 import { copyObject, createS3Client, parseS3Url, readObject, type S3Object, writeObject } from '../aws/s3.ts';
 import { type BlobWriter, MissingBlob, type Store, type Versioned } from './store.ts';
 
+// An upload has hundreds of small files in flight, and a function has 1,024 file descriptors. So small blobs are
+// fetched whole, a few at a time, and hold no socket while they wait for the partner.
+const BLOBS_OPENING = 64;
+const SMALL_BLOB_BYTES = 512 * 1024;
 const KEYS_PER_DELETE = 1000;
 const RETRIES = { retries: 4, minTimeout: 50, randomize: true };
 
 /** A missing bucket is a 404 too, and must not pass for an empty ledger. */
 const isMissing = (error: unknown): boolean => nameOf(error) === 'NoSuchKey';
 
+async function readAhead(chunks: AsyncIterator<Buffer>): Promise<Buffer[]> {
+  const read: Buffer[] = [];
+  for (let bytes = 0; bytes <= SMALL_BLOB_BYTES; ) {
+    const { done, value } = await chunks.next();
+    if (done) break;
+    read.push(value);
+    bytes += value.length;
+  }
+  return read;
+}
+
 class S3Store implements Store {
   readonly location: string;
   readonly #client: S3Client;
   readonly #bucket: string;
   readonly #prefix: string;
+  readonly #opening = pLimit(BLOBS_OPENING);
 
   constructor(url: string, options: ClientOptions) {
     const { bucket, prefix } = parseS3Url(url);
@@ -68,10 +85,14 @@ class S3Store implements Store {
   }
 
   async *readBlob(key: string): AsyncIterable<Buffer> {
+    const chunks = readObject(this.#client, this.#object(key));
     try {
-      yield* readObject(this.#client, this.#object(key));
+      yield* await this.#opening(() => readAhead(chunks));
+      yield* chunks;
     } catch (error) {
       this.#failOnBlob(key, error);
+    } finally {
+      await chunks.return();
     }
   }
 

@@ -12,6 +12,7 @@ import { Ledger } from '../../../shared/ledger/ledger.ts';
 import { openS3Store } from '../../../shared/ledger/s3-store.ts';
 import { startMoto } from '../../servers/moto.ts';
 import { storeSuite } from '../../suites/store.ts';
+import { startProxy } from '../../support/proxy.ts';
 import { uniqueName } from '../../support/temp.ts';
 import { s3Error, startFaultProxy } from './fault-proxy.ts';
 
@@ -86,6 +87,16 @@ describe('the S3 store, when S3 misbehaves', () => {
     expect(proxy.deadenSockets()).toBeGreaterThan(5);
     vi.useFakeTimers({ toFake: ['Date'], now: Date.now() + frozenMs });
     expect(await store.get('r.json')).toBeUndefined();
+  });
+
+  it('holds few sockets for many small blobs that wait for their readers', async () => {
+    const link = await startProxy({ port: Number(new URL(moto.url).port) });
+    const store = open({ endpoint: `http://${link.host}:${link.port}` });
+    await writeBlob(store, 'blob', Buffer.alloc(200_000));
+    const readers = Array.from({ length: 130 }, () => store.readBlob('blob')[Symbol.asyncIterator]());
+    await Promise.all(readers.map((reader) => reader.next()));
+    await link.stop();
+    expect(link.stats.peak).toBeLessThan(100);
   });
 
   it('reports a refused part, and leaves no multipart upload', async () => {
