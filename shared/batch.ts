@@ -20,6 +20,11 @@ export interface Batch {
    * follow where the record lives (its index): a record that only moved is the same record.
    */
   keys: Packed;
+  /**
+   * Where asked for: a JSON object per record that says where it lives and which version of it this is. It is raw text,
+   * with one character for each UTF-8 byte.
+   */
+  origins?: string[] | undefined;
 }
 
 export function itemAt({ bytes, ends }: Packed, index: number): Buffer {
@@ -29,6 +34,12 @@ export function itemAt({ bytes, ends }: Packed, index: number): Buffer {
 export function pack(items: Buffer[]): Packed {
   let end = 0;
   return { bytes: Buffer.concat(items), ends: Uint32Array.from(items, (item) => (end += item.length)) };
+}
+
+/** The records at these positions. */
+export function pick({ records, keys, origins }: Batch, kept: number[]): Batch {
+  const some = (packed: Packed): Packed => pack(kept.map((index) => itemAt(packed, index)));
+  return { records: some(records), keys: some(keys), origins: origins && kept.map((index) => origins[index] as string) };
 }
 
 export function describeKey(keys: Packed, index: number): string {

@@ -1,4 +1,5 @@
 import { type Batch, itemAt } from '../batch.ts';
+import { rowNeeds } from '../destinations/registry.ts';
 import { FerryError } from '../errors.ts';
 import type { Job } from '../job/schema.ts';
 import { openRecords } from '../records/index.ts';
@@ -74,8 +75,9 @@ function checkCsvWidth({ records }: Batch, columns: number): void {
 
 export async function openOutput(job: Job, source: Description): Promise<Output> {
   const { files } = job;
+  const stager = source.origins ? await rowNeeds(job.destination)?.stager?.() : undefined;
   const [records, charset, wrapping] = await Promise.all([
-    openRecords(job),
+    openRecords(job, stager),
     openCharset(files.encoding),
     openWrapping(job),
   ]);
@@ -116,6 +118,7 @@ export async function openOutput(job: Job, source: Description): Promise<Output>
       shape: csv ? 'csv' : 'json',
       columns: csv ? listed?.map(({ field }) => field) : undefined,
       metadata: records.metadata,
+      origins: stager && true,
     },
 
     async write(batches, window, sourceFields, open): Promise<Counts> {

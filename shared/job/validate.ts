@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { parseCursor } from '../cursor.ts';
+import { rowNeeds } from '../destinations/registry.ts';
 import { toFailure } from '../errors.ts';
 import { checkContent } from '../formats/settings.ts';
 import { checkNames } from '../pipeline/names.ts';
@@ -92,6 +93,14 @@ function crossCheck(data: Shaped['data']): Issue[] {
   ];
 }
 
+function checkInPlace({ source, destination, transform, hooks }: z.output<typeof jobSchema>): Issue[] {
+  if (!rowNeeds(destination)?.inPlace) return [];
+  const path = ['destination', 'mode'];
+  if (source.type !== destination.type)
+    return [{ path, message: `changes records where they are read, so the source must be ${destination.type} too.` }];
+  return transform || hooks ? [] : [{ path, message: 'has nothing to change. Add a transform or hooks.' }];
+}
+
 function locate(tree: Tree, { path, message }: Issue, { harmless }: Shaped): Mistake {
   let place = tree;
   let node: Tree | undefined = tree;
@@ -116,7 +125,7 @@ export function validate(
   const issues = [
     ...(result.error?.issues.flatMap(flatten) ?? []),
     ...crossCheck(shaped.data),
-    ...(result.data ? checkRecords(result.data) : []),
+    ...(result.data ? [...checkRecords(result.data), ...checkInPlace(result.data)] : []),
   ];
   const unjudged = new Set(shaped.unjudged.map((path) => path.join('\0')));
   const judged = issues.filter(({ path }) => !unjudged.has(path.join('\0')));

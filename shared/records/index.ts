@@ -1,3 +1,4 @@
+import type { Stager } from '../destinations/rows.ts';
 import { toFailure } from '../errors.ts';
 import type { Finding } from '../finding.ts';
 import type { Job } from '../job/schema.ts';
@@ -13,7 +14,8 @@ async function hooksOf(job: Job): Promise<Hooks> {
   return job.hooks === undefined ? {} : (await import('./load.ts')).loadHooks(job.hooks);
 }
 
-export async function openRecords(job: Job): Promise<Records> {
+/** With a `stager`, batches must have origins, and the records given are its lines. */
+export async function openRecords(job: Job, stager?: Stager): Promise<Records> {
   const { transform } = job;
   const [hooks, { RecordStage }, { transformFields }] = await Promise.all([
     hooksOf(job),
@@ -23,7 +25,7 @@ export async function openRecords(job: Job): Promise<Records> {
   const fields = (source: Field[]): Field[] => (transform ? transformFields(transform, source) : source);
   const reshapes = Boolean(hooks.record ?? hooks.batch);
   return {
-    changes: reshapes || transform !== undefined,
+    changes: reshapes || transform !== undefined || stager !== undefined,
     metadata: transform?.metadata ?? false,
     needsFields: concealedBy(transform ?? {}).some(({ entry }) => !entry.endsWith('?')),
     reshapes,
@@ -32,7 +34,7 @@ export async function openRecords(job: Job): Promise<Records> {
     begin(window, source, open) {
       // For its refusal of a misspelt name, whatever the format.
       fields(source);
-      return new RecordStage(job, hooks, window, open);
+      return new RecordStage(job, hooks, window, open, stager);
     },
   };
 }

@@ -1,4 +1,5 @@
 import { type Batch, describeKey, itemAt, type Packed, pack } from '../batch.ts';
+import type { Stager } from '../destinations/rows.ts';
 import { FerryError } from '../errors.ts';
 import type { Counts, FileWriter, OpenFile, WindowInfo } from '../formats/output.ts';
 import type { Job } from '../job/schema.ts';
@@ -69,6 +70,7 @@ export class RecordStage implements Stage {
     private readonly hooks: Hooks,
     window: WindowInfo,
     private readonly open: OpenFile,
+    private readonly stager?: Stager,
   ) {
     const values = Object.entries(job.transform?.set ?? {}).map(([path, value]): [string, Node] => [
       path,
@@ -81,7 +83,7 @@ export class RecordStage implements Stage {
   async apply(batch: Batch): Promise<Batch> {
     this.counts.read += batch.records.ends.length;
     let changed = batch;
-    if (this.transform || this.hooks.record || this.hooks.batch) {
+    if (this.transform || this.hooks.record || this.hooks.batch || this.stager) {
       const lines = new Lines(batch);
       await (this.hooks.batch ? this.changeInGroups(lines) : this.changeOneByOne(lines));
       changed = lines.toBatch();
@@ -118,11 +120,12 @@ export class RecordStage implements Stage {
     const { source } = lines;
     for (let index = 0; index < source.records.ends.length; index++) {
       try {
-        const record = this.transformed(source, index);
-        if (this.hooks.record) {
+        const record = this.transform || this.hooks.record ? this.transformed(source, index) : undefined;
+        if (!record) this.keep(lines, index);
+        else if (this.hooks.record) {
           const result = this.calls.record(toValue(record));
           this.write(lines, index, record, result instanceof Promise ? await result : result);
-        } else lines.add(spell(record), index);
+        } else this.keep(lines, index, [spell(record)]);
       } catch (error) {
         await this.rejectSource(source, index, asBad(error));
       }
@@ -156,9 +159,20 @@ export class RecordStage implements Stage {
   /** All that a record became, or none of it. */
   private write(lines: Lines, index: number, origin: Node, result: Result): void {
     if (result instanceof BadRecord) throw result;
-    for (const raw of result.map((record) => spellRecord(record, origin))) lines.add(raw, index);
-    if (result.length === 0) this.counts.dropped++;
-    else this.counts.added += result.length - 1;
+    this.keep(lines, index, result.map((record) => spellRecord(record, origin)));
+  }
+
+  /** Without `made`, the record is as it was read. */
+  private keep(lines: Lines, index: number, made?: string[]): void {
+    let kept = made ?? [];
+    if (this.stager) {
+      const { records, origins } = lines.source;
+      const read = records.bytes.toString('latin1', records.ends[index - 1] ?? 0, (records.ends[index] as number) - 1);
+      kept = this.stager(origins?.[index] as string, read, made ?? [read]);
+    }
+    for (const raw of kept) lines.add(raw, index);
+    if (kept.length === 0) this.counts.dropped++;
+    else this.counts.added += kept.length - 1;
   }
 
   /** A source record's key and JSON member for the quarantine, both without what the transform hides. */

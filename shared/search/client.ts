@@ -6,7 +6,7 @@ import { isInteger, isSafeNumber, parse, stringify } from 'lossless-json';
 import pRetry from 'p-retry';
 import { FerryError } from '../errors.ts';
 import { type Connection, createConnection } from './connection.ts';
-import { causeIn, connectionFailure, notUnderstood, Overloaded, refusal } from './errors.ts';
+import { causeIn, connectionFailure, notUnderstood, type Outcome, Overloaded, refusal, requireComplete } from './errors.ts';
 import { addressOf, type ConnectionSettings } from './settings.ts';
 import { createSignIn, type SignIn } from './sign-in.ts';
 
@@ -15,12 +15,21 @@ const READ_AHEAD_BYTES = 12 * 2 ** 20;
 
 export interface Request {
   /** Default: POST with a body, else GET. */
-  method?: 'PUT' | 'DELETE';
+  method?: 'POST' | 'PUT' | 'DELETE';
   path: string;
   query?: Record<string, string | undefined>;
-  /** Sent as JSON, where a `bigint` keeps its digits; a list as JSON lines. */
+  /** Sent as JSON, where a `bigint` keeps its digits; a list as JSON lines, which a `Buffer` already holds. */
   body?: object;
   signal?: AbortSignal | undefined;
+}
+
+export function pathTo(index: string, endpoint = ''): string {
+  return `/${encodeURIComponent(index).replaceAll('*', '%2A')}${endpoint && `/${endpoint}`}`;
+}
+
+function spellBody(body: Request['body']): string | Buffer {
+  if (Buffer.isBuffer(body)) return body;
+  return Array.isArray(body) ? body.map((line) => `${stringify(line)}\n`).join('') : (stringify(body) ?? '');
 }
 
 /** Sends again, after ever longer waits, what the server turned away as too much. Never use it for a scroll's page. */
@@ -65,14 +74,27 @@ export class SearchClient {
     }
   }
 
+  /** For a request that may be sent again after a 429. */
+  ask<Reply>(request: Request): Promise<Reply> {
+    return withBackoff(() => this.json<Reply>(request), request.signal);
+  }
+
+  /** Makes all writes so far visible to searches, in those of the indices that are still there. */
+  async refresh(index: string, signal?: AbortSignal): Promise<void> {
+    const query = { ignore_unavailable: 'true', expand_wildcards: 'open' };
+    const { _shards } = await this.ask<Outcome>({ method: 'POST', path: pathTo(index, '_refresh'), query, signal });
+    // A replica that is not assigned counts in the total, and serves no search.
+    requireComplete(this.server, { _shards: _shards && { ..._shards, total: _shards.successful + _shards.failed } });
+  }
+
   close(): void {
     this.#connection.agent?.destroy();
   }
 
   async #send({ method, path, query, body, signal }: Request): Promise<IncomingMessage> {
     const search = encode(Object.fromEntries(Object.entries(query ?? {}).filter(([, value]) => value !== undefined)));
-    const lines = Array.isArray(body);
-    const text = lines ? body.map((line) => `${stringify(line)}\n`).join('') : (stringify(body) ?? '');
+    const lines = Array.isArray(body) || Buffer.isBuffer(body);
+    const text = spellBody(body);
     const message = {
       method: method ?? (body ? 'POST' : 'GET'),
       path: `${this.#address.pathname.replace(/\/+$/, '')}${path}${search && `?${search}`}`,

@@ -4,19 +4,24 @@ import { type ErrorKind, FerryError, messageOf } from '../errors.ts';
 /** The server answered 429: the request did nothing, and may be sent again after a wait. */
 export class Overloaded extends FerryError {}
 
+/** Any other answer with an error status. */
+export class Refusal extends FerryError {
+  status = 0;
+}
+
 /** How a search went. A reply with HTTP 200 may still be partial. */
 export interface Outcome {
   timed_out?: boolean;
   _shards?: estypes.ShardStatistics;
 }
 
-type Cause = estypes.ErrorCause | string | undefined;
+export type Cause = estypes.ErrorCause | string | undefined;
 
 const RIGHTS = 'The user must be allowed to search, scroll and view the metadata of the indices.';
 const HEALTH = "Look at the cluster's health. Nothing is lost: the work is done again.";
 
 /** The outermost cause is often just "all shards failed". */
-function explain(cause: Cause): string {
+export function explain(cause: Cause): string {
   if (typeof cause !== 'object') return cause ?? 'no reason given';
   const inner: Cause = cause.failed_shards?.[0]?.reason ?? cause.caused_by;
   const own = `${cause.type}: ${cause.reason}${cause.index && !cause.reason?.includes(cause.index) ? ` [${cause.index}]` : ''}`;
@@ -46,7 +51,7 @@ export function refusal(server: string, status: number, cause: Cause): FerryErro
     });
   }
   const [kind, next] = classify(status, reason);
-  return new FerryError(kind, message, { next });
+  return Object.assign(new Refusal(kind, message, { next }), { status });
 }
 
 /** A proxy in front of the cluster may answer with anything. */

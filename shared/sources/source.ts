@@ -33,6 +33,8 @@ export interface Description {
   keyed: boolean;
   /** The fields that make up the key, where it is made of fields. */
   key?: string[] | undefined;
+  /** Whether it can give `Batch.origins`, and has `reread`. */
+  origins?: boolean | undefined;
   shapes: Shape[];
 }
 
@@ -86,6 +88,8 @@ export interface ReadOptions {
   ordered?: boolean | undefined;
   /** Each JSON record gains its `_id` and `_index`. Asked of search sources alone. */
   metadata?: boolean | undefined;
+  /** Asks for `Batch.origins`. */
+  origins?: boolean | undefined;
   /** Gets, before the read ends, what `tally` gives for the very records read. It never covers a record not read. */
   onTally?: ((tally: Tally) => void) | undefined;
   /** Hears, as a sentence, of records in the scope that are gone for good. The read then goes on without them. */
@@ -117,6 +121,8 @@ export interface Source {
   cut(scope: Scope, size: { records: number; limit?: number | undefined; ordered?: boolean }): Promise<Piece[]>;
   /** Every record of the scope once, or an error: never a short read. Leaving early frees what the server holds. */
   read(scope: Scope, options: ReadOptions): AsyncIterable<Batch>;
+  /** The latest versions of these records, and perhaps of others, without those that are gone or no longer selected. */
+  reread?(origins: string[], scope: Scope, options: ReadOptions): AsyncIterable<Batch>;
   /** One tally a scope, cheaply: there may be hundreds, in cursor order, none with a `part`. */
   tally(scopes: Scope[]): Promise<Tally[]>;
   /** What else `ferry check` should say of this source, such as a cursor with no index. */

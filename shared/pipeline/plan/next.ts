@@ -33,9 +33,15 @@ export function isStagingFull(head: Head, maxBytes: number): boolean {
   return waiting.length >= MAX_OPEN_WINDOWS || waiting.reduce((sum, { bytes }) => sum + bytes, 0) >= maxBytes;
 }
 
+/** With no cursor, a job that changes its own source would stage the records that an open window has yet to change. */
+function mustFinishFirst(job: Job, head: Head): boolean {
+  return head.open.length > 0 && !job.cursor && Boolean(rowNeeds(job.destination)?.inPlace);
+}
+
 /** One window is read at a time, so an outage of the source piles nothing up. */
 function hasRoom(job: Job, head: Head): boolean {
   return (
+    !mustFinishFirst(job, head) &&
     !head.open.some(({ kind, state }) => kind === 'next' && state === 'reading') &&
     !isStagingFull(head, job.staging.maxBytes)
   );
@@ -107,6 +113,7 @@ export async function planNext(
   if (repeated) return { planned: repeated, heldBy: head.lastPlan?.heldBy };
   const identity = await checkIdentity(context, head);
   const { cursorKind } = await context.description();
+  if (mustFinishFirst(job, head)) return {};
   if (!hasRoom(job, head)) {
     const current = await ledger.editHead((edited) => {
       // A full export that is still being read already stands for this one.

@@ -26,6 +26,7 @@ interface Server<Session> {
 interface Limits {
   connections: number;
   maxBytesPerSecond?: number | undefined;
+  maxRecordsPerSecond?: number | undefined;
 }
 
 /** A failure to sign in, as against a failure with a file. */
@@ -71,7 +72,7 @@ export class Partner<Session extends Closable> {
 
   /** Runs `work` with up to one connection a file reserved. Gives `busy` if other workers hold them all. */
   async reserve<T>(files: number, work: () => Promise<T>): Promise<T | 'busy'> {
-    const { connections, maxBytesPerSecond } = this.#settings;
+    const { connections, maxBytesPerSecond, maxRecordsPerSecond } = this.#settings;
     this.#demand += files;
     clearTimeout(this.#idleTimer);
     try {
@@ -80,7 +81,7 @@ export class Partner<Session extends Closable> {
       // A cap on the rate holds across workers because one of them at a time has the account.
       this.#slots.wanted = Math.min(
         connections,
-        maxBytesPerSecond ? connections : Math.max(this.#slots.wanted, this.#demand),
+        maxBytesPerSecond || maxRecordsPerSecond ? connections : Math.max(this.#slots.wanted, this.#demand),
       );
       if (this.#slots.granted < this.#slots.wanted) await this.#slots.claim();
       return this.#slots.granted > 0 ? await work() : 'busy';

@@ -5,6 +5,7 @@ import { FerryError } from '../../errors.ts';
 import type { Finding } from '../../finding.ts';
 import { SearchClient } from '../../search/client.ts';
 import { notUnderstood } from '../../search/errors.ts';
+import { readOrigin } from '../../search/origin.ts';
 import type {
   Description,
   Field,
@@ -57,7 +58,7 @@ class ElasticsearchSource implements Source {
     const { cursor } = await this.#recent();
     const index = this.#names.map(({ text }) => text).join(',');
     const identity = { index, query: stringify(this.#settings.query ?? {}) as string };
-    return { cursorKind: cursor?.kind, identity, keyed: true, shapes: ['json'] };
+    return { cursorKind: cursor?.kind, identity, keyed: true, origins: true, shapes: ['json'] };
   }
 
   async fields(scope: Scope): Promise<Field[]> {
@@ -100,6 +101,10 @@ class ElasticsearchSource implements Source {
   async *read(scope: Scope, options: ReadOptions): AsyncGenerator<Batch> {
     options.signal.throwIfAborted();
     yield* this.#reader.read(await this.#load(scope, options.signal), scope, options);
+  }
+
+  async *reread(origins: string[], scope: Scope, options: ReadOptions): AsyncGenerator<Batch> {
+    yield* this.#reader.reread(await this.#load(scope, options.signal), origins.map(readOrigin), options);
   }
 
   async tally(scopes: Scope[]): Promise<Tally[]> {

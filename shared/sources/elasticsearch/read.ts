@@ -1,6 +1,8 @@
 import type { Batch } from '../../batch.ts';
 import { FerryError } from '../../errors.ts';
 import { withBackoff } from '../../search/client.ts';
+import type { Origin } from '../../search/origin.ts';
+import { allOf, inIndices } from './query.ts';
 import type { ReadOptions, Scope } from '../source.ts';
 import type { Envelope } from './page.ts';
 import { type Selection, selectionsOf } from './parts.ts';
@@ -44,6 +46,24 @@ export class Reader {
     if (tally && fits) onTally?.(tally);
   }
 
+  /** Those of the documents that match the query, as the cluster holds them now. */
+  async *reread(view: View, origins: Origin[], options: ReadOptions): AsyncGenerator<Batch> {
+    const ids = new Map<string, string[]>();
+    for (const { _index: index, _id: id } of origins) {
+      if (view.indices.has(index) && !ids.get(index)?.push(id)) ids.set(index, [id]);
+    }
+    for (const [index, all] of ids) {
+      // Only a search can tell whether a document matches, and it sees no write since the last refresh.
+      await view.client.refresh(index, options.signal);
+      for (let at = 0; at < all.length; at += DEFAULT_RESULT_WINDOW) {
+        const values = all.slice(at, at + DEFAULT_RESULT_WINDOW);
+        const selection = { target: view.target, query: allOf(view.query, inIndices([index]), { ids: { values } }) };
+        const size = Math.min(values.length, await this.#pageSize(view, selection, options));
+        yield* this.#scroll(view, selection, size, options, false);
+      }
+    }
+  }
+
   /** Only a scroll can tell how many documents a slice has. */
   async count(view: View, scope: Scope): Promise<number> {
     let count = 0;
@@ -66,7 +86,7 @@ export class Reader {
     view: View,
     selection: Selection,
     size: number,
-    { shape, tracked, ordered, metadata = false, signal }: ReadOptions,
+    { shape, tracked, ordered, metadata = false, origins, signal }: ReadOptions,
     sumSequence: boolean,
   ): AsyncGenerator<Batch, Envelope<Checks>> {
     const { cursor, client } = view;
@@ -75,6 +95,7 @@ export class Reader {
     const scroll = this.#open(view, selection, {
       size,
       _source: records,
+      seq_no_primary_term: origins || undefined,
       sort: ordered && cursor ? cursor.sort('asc') : ['_doc'],
       docvalue_fields: tracked && cursor ? [cursor.docValue()] : undefined,
       aggs: {
@@ -82,13 +103,15 @@ export class Reader {
         sequence: sumSequence ? { sum: { field: '_seq_no' } } : undefined,
       },
     });
+    const uuids = new Map(Array.from(view.indices, ([name, { uuid }]) => [Buffer.from(name).toString('latin1'), uuid]));
+    const uuidOf = origins ? (index: string): string => uuids.get(index) ?? '' : undefined;
     const interrupt = (): void => scroll.interrupt();
     signal.addEventListener('abort', interrupt);
     try {
       let first: Envelope<Checks> | undefined;
       let count = 0;
       for (let page = await scroll.next(signal); page; page = await scroll.next(signal)) {
-        for await (const batch of page.batches({ records, metadata })) {
+        for await (const batch of page.batches({ records, metadata, uuidOf })) {
           signal.throwIfAborted();
           count += batch.keys.ends.length;
           yield batch;

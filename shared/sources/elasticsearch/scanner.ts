@@ -1,5 +1,6 @@
 import type { Batch } from '../../batch.ts';
 import { FerryError } from '../../errors.ts';
+import { spellOrigin } from '../../search/origin.ts';
 
 const TAB = 9;
 const LF = 10;
@@ -17,6 +18,7 @@ const CLOSE = 125;
 /** A member's name as its length and third letter, which tell apart all that a hit can have. */
 const code = (name: string): number => name.length * 256 + name.charCodeAt(2);
 const [ID, INDEX, ROUTING, SOURCE, FIELDS] = ['_id', '_index', '_routing', '_source', 'fields'].map(code);
+const [SEQ_NO, PRIMARY_TERM] = ['_seq_no', '_primary_term'].map(code);
 
 /** Servers keep a document as it was sent: with its line breaks, and even with comments. */
 const LOOSE_TOKENS = /("[^"\\]*(?:\\.[^"\\]*)*")|[\r\n]+|\/\/[^\r\n]*|\/\*[\s\S]*?\*\//g;
@@ -29,6 +31,8 @@ export interface ScanOptions {
   /** Without it only keys are wanted, and hits have no `_source`. */
   records: boolean;
   metadata: boolean;
+  /** Asks for `Batch.origins`, and gives the uuid of an index for them. */
+  uuidOf?: ((index: string) => string) | undefined;
 }
 
 export interface Scanned {
@@ -114,11 +118,12 @@ function copyText(from: Buffer, start: number, end: number, to: Buffer, offset: 
  * to the front of `bytes`, which the batch then owns. A key is the `_id`, then after a tab each the routing and the
  * doc value where the hit has them, then NUL and the `_index`.
  */
-export function scanHits(bytes: Buffer, { records, metadata }: ScanOptions): Scanned {
+export function scanHits(bytes: Buffer, { records, metadata, uuidOf }: ScanOptions): Scanned {
   const length = bytes.length;
   const recordEnds: number[] = [];
   const keyEnds: number[] = [];
   let keys = Buffer.allocUnsafe(length >> 2);
+  const origins: string[] = [];
   let keysEnd = 0;
   let recordsEnd = 0;
   let next = 0;
@@ -135,6 +140,8 @@ export function scanHits(bytes: Buffer, { records, metadata }: ScanOptions): Sca
     let source = 0;
     let sourceEnd = 0;
     let sourceIsLoose = false;
+    let seqNo = 0;
+    let term = 0;
     let at = bytes[next] === COMMA ? next + 1 : next;
     // Each turn begins on the `{` or `,` before a member.
     while (at < length && bytes[at] !== CLOSE) {
@@ -168,10 +175,15 @@ export function scanHits(bytes: Buffer, { records, metadata }: ScanOptions): Sca
           fields = value;
           fieldsEnd = at;
         }
-      } else at = value;
+      } else {
+        at = value;
+        if (member === SEQ_NO) seqNo = value;
+        else if (member === PRIMARY_TERM) term = value;
+      }
       at = seek(bytes, at, COMMA, CLOSE);
     }
     if (at >= length) break;
+    const start = next;
     next = at + 1;
 
     const needed = keysEnd + (idEnd - id) + (routingEnd - routing) + (fieldsEnd - fields) + (indexEnd - index) + 3;
@@ -194,6 +206,15 @@ export function scanHits(bytes: Buffer, { records, metadata }: ScanOptions): Sca
     if (!records) continue;
 
     if (source === 0) throw noSource(bytes.toString('utf8', index, indexEnd));
+    if (uuidOf) {
+      // One call for all the members that come before the document.
+      const head = bytes.toString('latin1', start, Math.max(source, idEnd, indexEnd, routingEnd, term + 20, seqNo + 20));
+      const text = (from: number, to: number): string => head.slice(from - start, to - start);
+      const digits = (from: number): string => (from > 0 ? text(from, seek(bytes, from, COMMA, CLOSE)) : 'null');
+      const name = text(index, indexEnd);
+      const routed = routing > 0 ? text(routing, routingEnd) : undefined;
+      origins.push(spellOrigin(uuidOf(name), digits(seqNo), digits(term), name, text(id, idEnd), routed));
+    }
     if (sourceIsLoose) {
       const tight = bytes.toString('latin1', source, sourceEnd).replace(LOOSE_TOKENS, '$1');
       sourceEnd = source + bytes.write(tight, source, 'latin1');
@@ -213,6 +234,7 @@ export function scanHits(bytes: Buffer, { records, metadata }: ScanOptions): Sca
   const batch = {
     records: { bytes: bytes.subarray(0, recordsEnd), ends: recordEnds },
     keys: { bytes: keys.subarray(0, keysEnd), ends: keyEnds },
+    origins: uuidOf && origins,
   };
   return { batch, rest: bytes.subarray(next) };
 }

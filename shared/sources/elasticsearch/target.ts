@@ -1,6 +1,6 @@
 import { toNanos } from '../../cursor.ts';
 import { FerryError } from '../../errors.ts';
-import { type SearchClient, withBackoff } from '../../search/client.ts';
+import { pathTo, type SearchClient } from '../../search/client.ts';
 import type { Scope } from '../source.ts';
 import { type Dated, globMatcher, type IndexName, requireIndexName } from './names.ts';
 
@@ -16,7 +16,7 @@ const ZONE_MARGIN = 14 * 3_600_000;
 const MAX_TARGET_LENGTH = 2500;
 
 export function pathOf(target: Target, endpoint: string): string {
-  return `/${encodeURIComponent(target.join(',')).replaceAll('*', '%2A')}/${endpoint}`;
+  return pathTo(target.join(','), endpoint);
 }
 
 interface Listing {
@@ -85,10 +85,7 @@ export class Targets {
     const pattern = name.dated ? `${name.dated.before}*${name.dated.after}` : name.text;
     const named = async (state: string): Promise<string[]> => {
       const request = { path: pathOf([pattern], '_alias'), query: { expand_wildcards: state }, signal: this.#signal };
-      const reply = await withBackoff(
-        () => this.#client.json<Record<string, { aliases?: object }>>(request),
-        this.#signal,
-      );
+      const reply = await this.#client.ask<Record<string, { aliases?: object }>>(request);
       // An index that was shrunk or reindexed lives on under an alias with its old name.
       const names = Object.entries(reply).flatMap(([index, { aliases = {} }]) => [index, ...Object.keys(aliases)]);
       return [...new Set(names)];

@@ -75,7 +75,7 @@ export class View {
 
   get<Reply>(endpoint: string, query: Request['query'] = {}): Promise<Reply> {
     const request = { path: pathOf(this.target, endpoint), query: { ...STRICT, ...query }, signal: this.#signal };
-    return withBackoff(() => this.client.json<Reply>(request), this.#signal);
+    return this.client.ask<Reply>(request);
   }
 
   within(range: Range, narrower?: Query): Query {
