@@ -38,8 +38,13 @@ export function pack(items: Buffer[]): Packed {
 
 /** The records at these positions. */
 export function pick({ records, keys, origins }: Batch, kept: number[]): Batch {
-  const some = (packed: Packed): Packed => pack(kept.map((index) => itemAt(packed, index)));
-  return { records: some(records), keys: some(keys), origins: origins && kept.map((index) => origins[index] as string) };
+  const some = (packed: Packed): Packed =>
+    packed.ends.length === 0 ? packed : pack(kept.map((index) => itemAt(packed, index)));
+  return {
+    records: some(records),
+    keys: some(keys),
+    origins: origins && kept.map((index) => origins[index] as string),
+  };
 }
 
 export function describeKey(keys: Packed, index: number): string {

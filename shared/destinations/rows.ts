@@ -2,6 +2,18 @@ import type { Finding } from '../finding.ts';
 import type { WindowInfo } from '../formats/output.ts';
 import type { Field } from '../sources/source.ts';
 
+/**
+ * The lines to stage for what the transform and hooks made of one record, given its origin and its JSON as read.
+ * All are raw text, with one character for each UTF-8 byte. May throw a `BadRecord`.
+ */
+export type Stager = (origin: string, read: string, records: string[]) => string[];
+
+/**
+ * Reads records again and gives the lines that they are staged as now. It leaves out those that are gone, that the job
+ * no longer selects, or that `isWanted` turns down on seeing them as read.
+ */
+export type Redo = (origins: string[], isWanted: (origin: string, record: Buffer) => boolean) => Promise<Buffer[]>;
+
 /** What the pipeline must do for a row destination, known from its settings alone. */
 export interface RowNeeds {
   /** Files are applied one at a time: windows by number, and each window's files by number. */
@@ -12,6 +24,10 @@ export interface RowNeeds {
   settles?: boolean;
   /** The records in a file, unless the job's `files` says otherwise. */
   batchSize: number;
+  /** It changes the records in the source itself, so a window is finished before the same records are read again. */
+  inPlace?: boolean;
+  /** For a source that gives origins: its files then hold these lines in place of plain records. */
+  stager?(): Promise<Stager>;
 }
 
 /** A staged file of JSON Lines, after the transform and hooks. */
@@ -34,10 +50,12 @@ export interface RowFile {
   cursor: string | undefined;
   /** Chunks that may end inside a line. It throws, rather than end, if the bytes are not the committed ones. */
   bytes(): AsyncIterable<Buffer>;
+  /** For a destination that finds records changed since they were read. Given to `apply` alone. */
+  redo?: Redo;
 }
 
 /** All of a `RowFile` that a window's files share. */
-export type RowStream = Omit<RowFile, 'seq' | 'records' | 'bytes'>;
+export type RowStream = Omit<RowFile, 'seq' | 'records' | 'bytes' | 'redo'>;
 
 export interface ApplyOptions {
   signal: AbortSignal;
@@ -57,8 +75,8 @@ export interface RowSession {
    */
   apply(file: RowFile, options: ApplyOptions): Promise<void>;
   /**
-   * For a target that holds records back until others arrive. It is called after each window's files, and throws
-   * `Blocked` while some are left and `isLast` says that no later window is open.
+   * For a target that holds records back, from itself or from its readers. It is called after each window's files,
+   * and throws `Blocked` while some are left and `isLast` says that no later window is open.
    */
   settle?(stream: RowStream, options: ApplyOptions & { isLast: boolean }): Promise<void>;
   /** What the target lacks or holds differently, of records just read from the source; `hidden` if it cannot be read. */
@@ -79,4 +97,6 @@ export interface RowDestination {
 /** What a row destination needs from its job, besides its own settings. */
 export interface RowOptions {
   timezone: string;
+  /** For a destination that changes it in place. */
+  source?: { type: string; index?: string | string[] };
 }

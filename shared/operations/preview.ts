@@ -75,7 +75,10 @@ async function writeSample(context: Context, window: WindowInfo, scope: Scope, b
   };
   const files = { ...job.files, ...readable, ...(isBinary(job) && { format: 'jsonl' as const }) };
   // Records give the same bytes in either shape. With no origins they show whole, not as a destination stages them.
-  const output = await openOutput({ ...job, files }, { ...(await context.description()), shapes: ['json'], origins: false });
+  const output = await openOutput(
+    { ...job, files },
+    { ...(await context.description()), shapes: ['json'], origins: false },
+  );
   const fields = output.needsFields ? await (await context.source()).fields(scope) : [];
   const written = { data: [] as Buffer[], quarantine: [] as Buffer[] };
   const open: OpenFile = (kind) => ({ write: async (chunk) => void written[kind].push(chunk), close: async () => {} });

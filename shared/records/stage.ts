@@ -159,7 +159,11 @@ export class RecordStage implements Stage {
   /** All that a record became, or none of it. */
   private write(lines: Lines, index: number, origin: Node, result: Result): void {
     if (result instanceof BadRecord) throw result;
-    this.keep(lines, index, result.map((record) => spellRecord(record, origin)));
+    this.keep(
+      lines,
+      index,
+      result.map((record) => spellRecord(record, origin)),
+    );
   }
 
   /** Without `made`, the record is as it was read. */

@@ -6,7 +6,15 @@ import { isInteger, isSafeNumber, parse, stringify } from 'lossless-json';
 import pRetry from 'p-retry';
 import { FerryError } from '../errors.ts';
 import { type Connection, createConnection } from './connection.ts';
-import { causeIn, connectionFailure, notUnderstood, type Outcome, Overloaded, refusal, requireComplete } from './errors.ts';
+import {
+  causeIn,
+  connectionFailure,
+  notUnderstood,
+  type Outcome,
+  Overloaded,
+  refusal,
+  requireComplete,
+} from './errors.ts';
 import { addressOf, type ConnectionSettings } from './settings.ts';
 import { createSignIn, type SignIn } from './sign-in.ts';
 

@@ -1,6 +1,6 @@
+import type { SearchClient } from '../../search/client.ts';
 import { type Cause, explain, notUnderstood, Overloaded, refusal } from '../../search/errors.ts';
 import { hasStatus } from './cluster.ts';
-import { type SearchClient } from '../../search/client.ts';
 import type { Throttle } from './throttle.ts';
 
 /** One item of a bulk request, in raw text. */

@@ -17,15 +17,15 @@ export function asWriteFailure(error: unknown): unknown {
   return next && error instanceof Refusal ? new FerryError(error.kind, error.message, { next, cause: error }) : error;
 }
 
-  /** Shows that the cluster is up and takes the sign-in. A user may be barred from all but the job's indices. */
+/** Shows that the cluster is up and takes the sign-in. A user may be barred from all but the job's indices. */
 export async function reach(settings: ConnectionSettings): Promise<SearchClient> {
-    const cluster = new SearchClient(settings);
-    try {
-      await cluster.ask({ path: '/' });
-    } catch (error) {
-      if (hasStatus(error, 403)) return cluster;
-      cluster.close();
-      throw error;
-    }
-    return cluster;
+  const cluster = new SearchClient(settings);
+  try {
+    await cluster.ask({ path: '/' });
+  } catch (error) {
+    if (hasStatus(error, 403)) return cluster;
+    cluster.close();
+    throw error;
+  }
+  return cluster;
 }

@@ -2,12 +2,11 @@ import { buffer } from 'node:stream/consumers';
 import { FerryError } from '../../errors.ts';
 import type { Finding } from '../../finding.ts';
 import { type Node, parse } from '../../records/tree.ts';
-import { withBackoff } from '../../search/client.ts';
+import { pathTo, withBackoff } from '../../search/client.ts';
 import { notUnderstood, refusal } from '../../search/errors.ts';
 import type { ApplyOptions, RowFile } from '../rows.ts';
 import { bytesOf, inGroups, type Write } from './bulk.ts';
 import { isSameValue, treeOf } from './changes.ts';
-import { pathTo } from '../../search/client.ts';
 import { hasPlaceIds, type Identified, identifier, readAddress } from './ids.ts';
 import { blocksOf, decode, HELD_BYTES, linesOf } from './lines.ts';
 import { addMapping, mappingsOf, requireFit } from './mapping.ts';
@@ -43,7 +42,9 @@ export class Copier implements Mode {
     for await (const group of inGroups(this.#latest(file), settings.maxBulkBytes)) {
       if (mapping) await once(file, () => addMapping(cluster, index, mapping, true));
       const setAside = (items: { item: Copy; reason: string }[]): Promise<void> =>
-        reject(items.map(({ item, reason }) => ({ record: Buffer.from(item.body, 'latin1'), name: nameOf(item), reason })));
+        reject(
+          items.map(({ item, reason }) => ({ record: Buffer.from(item.body, 'latin1'), name: nameOf(item), reason })),
+        );
       const keyless = group.flatMap((item) => (item.problem ? [{ item, reason: item.problem }] : []));
       if (keyless.length > 0) await setAside(keyless);
       const writes = keyless.length > 0 ? group.filter(({ problem }) => !problem) : group;
@@ -62,14 +63,19 @@ export class Copier implements Mode {
       const copies = group.filter(({ problem }) => !problem);
       for (const copy of group) if (copy.problem) differences.push(`A record has no id: ${copy.problem}.`);
       if (copies.length === 0) continue;
-      const request = { path: pathTo(index, '_mget'), body: { docs: copies.map(({ address }) => readAddress(address)) } };
+      const request = {
+        path: pathTo(index, '_mget'),
+        body: { docs: copies.map(({ address }) => readAddress(address)) },
+      };
       const reply = parse(await buffer(await withBackoff(() => cluster.stream(request))));
       const documents = memberOf(reply, 'docs')?.children;
       if (documents?.length !== copies.length) throw notUnderstood(cluster.server);
       for (const [at, document] of documents.entries()) {
         const [copy, source, error] = [copies[at] as Copy, memberOf(document, '_source'), memberOf(document, 'error')];
-        if (error && !error.raw.includes('index_not_found')) throw refusal(cluster.server, 503, JSON.parse(decode(error.raw)));
-        if (memberOf(document, 'found')?.raw !== 'true') differences.push(`Document ${nameOf(copy)} is missing from ${index}.`);
+        if (error && !error.raw.includes('index_not_found'))
+          throw refusal(cluster.server, 503, JSON.parse(decode(error.raw)));
+        if (memberOf(document, 'found')?.raw !== 'true')
+          differences.push(`Document ${nameOf(copy)} is missing from ${index}.`);
         else if (!source) return 'hidden';
         else if (source.raw !== copy.body && !isSameValue(source, treeOf(copy.body)))
           differences.push(`Document ${nameOf(copy)} in ${index} differs from the source.`);
@@ -92,10 +98,15 @@ export class Copier implements Mode {
 
   #indexOf({ window: { table } }: RowFile): string {
     const index = this.#shared.settings.index as string;
-    if (index.includes('{table}') === (table !== undefined)) return index.replaceAll('{table}', table?.toLowerCase() ?? '');
+    if (index.includes('{table}') === (table !== undefined))
+      return index.replaceAll('{table}', table?.toLowerCase() ?? '');
     throw table === undefined
-      ? new FerryError('usage', 'destination.index holds {table}, but the job has no source.tables.', { next: 'Write the name out.' })
-      : new FerryError('usage', `Rows of different tables would replace each other in ${index}.`, { next: 'Put {table} in destination.index.' });
+      ? new FerryError('usage', 'destination.index holds {table}, but the job has no source.tables.', {
+          next: 'Write the name out.',
+        })
+      : new FerryError('usage', `Rows of different tables would replace each other in ${index}.`, {
+          next: 'Put {table} in destination.index.',
+        });
   }
 
   async *#read(file: RowFile): AsyncGenerator<Copy[]> {

@@ -1,5 +1,5 @@
-import type { RowDestination, RowFile, RowOptions, RowSession } from '../rows.ts';
 import { addressOf } from '../../search/settings.ts';
+import type { RowDestination, RowFile, RowOptions, RowSession } from '../rows.ts';
 import { Bulk } from './bulk.ts';
 import { asWriteFailure, reach } from './cluster.ts';
 import { Copier } from './copy.ts';
@@ -11,7 +11,11 @@ import { Updater } from './update.ts';
 
 /** The source's `index` as a pattern, with any date in place of `{date}`. */
 function sourcePattern({ source }: RowOptions): string {
-  return [source?.index ?? []].flat().join(',').replace(/\{[^}]*\}/g, '*').replace(/\s/g, '');
+  return [source?.index ?? []]
+    .flat()
+    .join(',')
+    .replace(/\{[^}]*\}/g, '*')
+    .replace(/\s/g, '');
 }
 
 function explained<T>(work: Promise<T>): Promise<T> {
@@ -41,7 +45,7 @@ export function openElasticsearch(settings: ElasticsearchSettings, options: RowO
       apply: (file, applying) => explained(mode.apply(file, applying)),
       compare: (file) => explained(mode.compare(file)),
       check: (file) => explained(mode.check(file)),
-      finish: async () => mode.finish?.(),
+      settle: async (stream, settling) => explained(Promise.resolve(mode.settle?.(stream, settling))),
       close: async () => cluster.close(),
     };
   }

@@ -1,7 +1,7 @@
 import { FerryError } from '../../errors.ts';
 import type { JsonObject } from '../../json.ts';
-import { hasStatus } from './cluster.ts';
 import { pathTo, type SearchClient } from '../../search/client.ts';
+import { hasStatus } from './cluster.ts';
 
 export interface Mapping {
   type?: string;
@@ -42,7 +42,12 @@ export function requireFit(index: string, present: Mapping, wanted: Mapping, pat
 }
 
 /** The server changes all of the indices or none. With `create`, one that is missing is made. */
-export async function addMapping(cluster: SearchClient, index: string, mapping: Mapping, create: boolean): Promise<void> {
+export async function addMapping(
+  cluster: SearchClient,
+  index: string,
+  mapping: Mapping,
+  create: boolean,
+): Promise<void> {
   const put = (path: string, body: object): Promise<unknown> => cluster.ask({ method: 'PUT', path, body });
   const extend = (): Promise<unknown> => put(pathTo(index, '_mapping'), mapping);
   try {

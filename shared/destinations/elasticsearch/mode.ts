@@ -1,6 +1,6 @@
+import type { SearchClient } from '../../search/client.ts';
 import type { RowFile, RowSession } from '../rows.ts';
 import type { Bulk } from './bulk.ts';
-import { type SearchClient } from '../../search/client.ts';
 import type { Mapping } from './mapping.ts';
 import type { ElasticsearchSettings } from './settings.ts';
 

@@ -50,6 +50,7 @@ export function elasticsearchNeeds({ mode, key, maxRecordsPerSecond = Infinity }
     // Every write carries a condition or a version, so files may overtake each other.
     inOrder: false,
     readsAhead: mode === 'index',
+    settles: mode === 'update',
     inPlace: mode === 'update',
     batchSize: Math.min(BATCH_RECORDS, maxRecordsPerSecond * BATCH_SECONDS),
     async stager() {

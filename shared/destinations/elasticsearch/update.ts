@@ -2,11 +2,11 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { FerryError } from '../../errors.ts';
 import type { Finding } from '../../finding.ts';
 import { parse } from '../../records/tree.ts';
+import { pathTo } from '../../search/client.ts';
 import { membersFrom, readOrigin, uuidIn } from '../../search/origin.ts';
-import type { ApplyOptions, RowFile } from '../rows.ts';
+import type { ApplyOptions, Redo, RowFile } from '../rows.ts';
 import { inGroups, type Write } from './bulk.ts';
 import { type Changes, holds } from './changes.ts';
-import { pathTo } from '../../search/client.ts';
 import { blocksOf, checked, linesOf } from './lines.ts';
 import { addMapping, mappingsOf, requireFit, requireWholeSource } from './mapping.ts';
 import type { Mode, Shared } from './mode.ts';
@@ -25,7 +25,9 @@ interface Update extends Write {
 }
 
 function toUpdate(line: string): Update {
-  const { origin, record, changes } = readStaged(line, 'update') as Pick<Update, 'origin' | 'changes'> & { record?: string };
+  const { origin, record, changes } = readStaged(line, 'update') as Pick<Update, 'origin' | 'changes'> & {
+    record?: string;
+  };
   const condition = membersFrom(origin, 'if_seq_no');
   return record === undefined
     ? { line, origin, changes, action: `{"update":{${condition}}`, body: `{"doc":${changes.merged}}` }
@@ -59,13 +61,13 @@ export class Updater implements Mode {
       for (let round = 0; stale.length > 0; round++) {
         if (round === MAX_ROUNDS) throw keepsChanging(stale[0] as Update);
         await sleep(round * ROUND_PAUSE_MS * Math.random(), undefined, { signal: options.signal });
-        stale = await this.#redo(stale, options);
+        stale = await this.#redo(stale, file.redo as Redo, options);
       }
     }
   }
 
   /** Lets the next window's query see what was written. */
-  async finish(): Promise<void> {
+  async settle(): Promise<void> {
     await this.#shared.cluster.refresh(this.#pattern);
   }
 
@@ -80,7 +82,9 @@ export class Updater implements Mode {
   async check(): Promise<Finding[]> {
     const count = await this.#inspect();
     const mapped = this.#shared.mapping ? ', and the mapping fits' : '';
-    return [{ level: 'ok', message: `${this.#pattern} has ${count} open ${count === 1 ? 'index' : 'indices'}${mapped}.` }];
+    return [
+      { level: 'ok', message: `${this.#pattern} has ${count} open ${count === 1 ? 'index' : 'indices'}${mapped}.` },
+    ];
   }
 
   async #inspect(): Promise<number> {
@@ -119,21 +123,28 @@ export class Updater implements Mode {
     for (const update of astray) update.astray = true;
     const { conflicts, unfit } = await bulk.send('/_bulk', here, signal);
     if (unfit.length > 0)
-      await reject(unfit.map(({ item, reason }) => ({ record: Buffer.from(item.line, 'latin1'), name: nameOf(item), reason })));
+      await reject(
+        unfit.map(({ item, reason }) => ({ record: Buffer.from(item.line, 'latin1'), name: nameOf(item), reason })),
+      );
     return astray.concat(conflicts.map(({ item }) => item));
   }
 
-  async #redo(stale: Update[], options: ApplyOptions): Promise<Update[]> {
+  async #redo(stale: Update[], redo: Redo, options: ApplyOptions): Promise<Update[]> {
     const byPlace = new Map(stale.map((update) => [membersFrom(update.origin, '_index'), update]));
     const isWanted = (origin: string, record: Buffer): boolean => {
       const update = byPlace.get(membersFrom(origin, '_index'));
       // A document that holds the changes has met this file before.
       if (!update || holds(parse(record), update.changes)) return false;
       if (origin === update.origin && update.astray)
-        throw this.#elsewhere(`Document ${nameOf(update)} is not in ${this.#pattern} on ${this.#shared.cluster.server}.`);
+        throw this.#elsewhere(
+          `Document ${nameOf(update)} is not in ${this.#pattern} on ${this.#shared.cluster.server}.`,
+        );
       return true;
     };
-    const fresh = await options.redo(stale.map(({ origin }) => origin), isWanted);
+    const fresh = await redo(
+      stale.map(({ origin }) => origin),
+      isWanted,
+    );
     let again: Update[] = [];
     for await (const group of inGroups(updatesIn(fresh), this.#shared.settings.maxBulkBytes))
       again = again.concat(await this.#write(group, options));
@@ -142,7 +153,11 @@ export class Updater implements Mode {
 }
 
 function keepsChanging(update: Update): FerryError {
-  return new FerryError('transient', `Document ${nameOf(update)} changed each of the ${MAX_ROUNDS} times it was read.`, {
-    next: 'It is tried again. If this goes on, leave the document out in source.query.',
-  });
+  return new FerryError(
+    'transient',
+    `Document ${nameOf(update)} changed each of the ${MAX_ROUNDS} times it was read.`,
+    {
+      next: 'It is tried again. If this goes on, leave the document out in source.query.',
+    },
+  );
 }

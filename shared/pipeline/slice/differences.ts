@@ -1,4 +1,4 @@
-import { type Batch, itemAt, type Packed, pack } from '../../batch.ts';
+import { type Batch, pick } from '../../batch.ts';
 import type { ReadOptions, Scope } from '../../sources/source.ts';
 import type { Context } from '../context.ts';
 import { collectSorted, compareKeys, hashKeys, KEYS_PER_PASS, readKeys, takerOf } from './keys.ts';
@@ -33,11 +33,9 @@ export async function* differences(
 /** Passes on only the records that have one of the sorted keys. */
 export async function* onlyKeys(batches: AsyncIterable<Batch>, sorted: BigUint64Array): AsyncIterable<Batch> {
   const take = takerOf(sorted);
-  for await (const { records, keys } of batches) {
+  for await (const batch of batches) {
     const chosen: number[] = [];
-    for (const [index, key] of hashKeys(keys).entries()) if (take(key)) chosen.push(index);
-    const pick = (items: Packed): Packed =>
-      items.ends.length === 0 ? items : pack(chosen.map((index) => itemAt(items, index)));
-    if (chosen.length > 0) yield { records: pick(records), keys: pick(keys) };
+    for (const [index, key] of hashKeys(batch.keys).entries()) if (take(key)) chosen.push(index);
+    if (chosen.length > 0) yield pick(batch, chosen);
   }
 }

@@ -8,6 +8,7 @@ import type { Context } from '../context.ts';
 import { uniqueId } from '../worker.ts';
 import { stagedBytes } from './body.ts';
 import type { Handover, Outcome } from './publish.ts';
+import { redoer } from './redo.ts';
 
 /** `source` is the window's fields. */
 export async function describeRows(
@@ -70,16 +71,16 @@ function rejecter(
 export async function publishRows(handover: Handover): Promise<Outcome> {
   const { context, head, window, file, signal, turn } = handover;
   const shared = await describeRows(context, head, window.info, window.fields);
+  const reject = rejecter(context, window.info.number, file);
   const rows: RowFile = {
     ...shared,
     seq: file.seq ?? 0,
     records: file.records,
     bytes: () => stagedBytes(context, file, signal),
+    redo: redoer(handover, reject),
   };
   await turn;
-  await context.target.use((session) =>
-    session.apply(rows, { signal, reject: rejecter(context, window.info.number, file) }),
-  );
+  await context.target.use((session) => session.apply(rows, { signal, reject }));
   return 'delivered';
 }
 

@@ -1,9 +1,9 @@
 import { type Batch, itemAt, pick } from '../../batch.ts';
-import type { ApplyOptions } from '../../destinations/rows.ts';
+import type { ApplyOptions, Redo } from '../../destinations/rows.ts';
 import type { OpenFile } from '../../formats/output.ts';
 import type { Handover } from './publish.ts';
 
-type Wanted = Parameters<ApplyOptions['redo']>[1];
+type Wanted = Parameters<Redo>[1];
 
 async function* onlyWanted(batches: AsyncIterable<Batch> | Batch[], isWanted: Wanted): AsyncIterable<Batch> {
   for await (const batch of batches) {
@@ -14,12 +14,15 @@ async function* onlyWanted(batches: AsyncIterable<Batch> | Batch[], isWanted: Wa
 }
 
 /** Stages records anew from what the source holds now, for a destination that found them changed. */
-export function redoer({ context, window, signal }: Handover, reject: ApplyOptions['reject']): ApplyOptions['redo'] {
+export function redoer({ context, window, signal }: Handover, reject: ApplyOptions['reject']): Redo {
   const { info, fields, parameters, indices } = window;
   return async (origins, isWanted) => {
     const [source, output] = await Promise.all([context.source(), context.output()]);
     const written = { data: [] as Buffer[], quarantine: [] as Buffer[] };
-    const open: OpenFile = (kind) => ({ write: async (chunk) => void written[kind].push(chunk), close: async () => {} });
+    const open: OpenFile = (kind) => ({
+      write: async (chunk) => void written[kind].push(chunk),
+      close: async () => {},
+    });
     const options = { ...output.request, tracked: false, signal };
     const batches = source.reread?.(origins, { parameters, indices }, options) ?? [];
     await output.write(onlyWanted(batches, isWanted), info, fields, open);

@@ -208,7 +208,11 @@ export function scanHits(bytes: Buffer, { records, metadata, uuidOf }: ScanOptio
     if (source === 0) throw noSource(bytes.toString('utf8', index, indexEnd));
     if (uuidOf) {
       // One call for all the members that come before the document.
-      const head = bytes.toString('latin1', start, Math.max(source, idEnd, indexEnd, routingEnd, term + 20, seqNo + 20));
+      const head = bytes.toString(
+        'latin1',
+        start,
+        Math.max(source, idEnd, indexEnd, routingEnd, term + 20, seqNo + 20),
+      );
       const text = (from: number, to: number): string => head.slice(from - start, to - start);
       const digits = (from: number): string => (from > 0 ? text(from, seek(bytes, from, COMMA, CLOSE)) : 'null');
       const name = text(index, indexEnd);
