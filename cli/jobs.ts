@@ -1,4 +1,5 @@
 import { createInterface } from 'node:readline/promises';
+import { Settings } from 'luxon';
 import { createSecretReader } from '../shared/aws/secrets.ts';
 import { type Failure, FerryError, toFailure } from '../shared/errors.ts';
 import { openStore } from '../shared/hosts/state.ts';
@@ -23,6 +24,11 @@ export interface Jobs {
 export interface Outcome {
   exitCode: number;
 }
+
+// Each saves tens of milliseconds a run: luxon would ask Intl for the locale, and pg on Node 20 would load fetch to
+// learn which runtime this is.
+Settings.defaultLocale = 'en-US';
+(globalThis as { navigator?: object }).navigator ??= { userAgent: 'Node.js' };
 
 export const readSecret = createSecretReader();
 
@@ -86,8 +92,9 @@ export async function agree(consequence: string, yes: boolean | undefined): Prom
   if (!process.stdin.isTTY)
     throw new FerryError('usage', consequence, { next: 'Nothing is changed. To go ahead, add --yes.' });
   const terminal = createInterface({ input: process.stdin, output: process.stderr });
-  const closed = new Promise<string>((done) => terminal.once('close', () => done('')));
-  const answer = await Promise.race([terminal.question(`${consequence} Go ahead? [y/N] `).catch(() => ''), closed]);
+  const closed = new Promise<void>((done) => terminal.once('close', done));
+  const answer = await Promise.race([terminal.question(`${consequence} Go ahead? [y/N] `).catch(() => undefined), closed]);
   terminal.close();
-  if (!/^y(es)?$/i.test(answer.trim())) throw new FerryError('refused', 'Nothing is changed.');
+  if (answer === undefined) note('');
+  if (!/^y(es)?$/i.test(answer?.trim() ?? '')) throw new FerryError('refused', 'Nothing is changed.');
 }

@@ -3,6 +3,8 @@ import type { Failure } from '../shared/errors.ts';
 
 // Results go to standard output. Progress and failures go to standard error.
 
+const MAX_FAILURES = 10;
+
 export type Colour = 'red' | 'green' | 'yellow' | 'dim' | 'bold';
 
 export function paint(colour: Colour, text: string, stream: NodeJS.WriteStream = process.stdout): string {
@@ -47,6 +49,13 @@ export function printFailure({ message, next }: Failure, job?: string): void {
   const label = paint('red', 'error:', process.stderr) + (job ? ` ${job}:` : '');
   note(lines.length > 1 ? [label, ...lines].join('\n  ') : `${label} ${lines[0]}`);
   if (next) note(`  ${hang(next, 2, process.stderr)}`);
+}
+
+/** A backlog can have a failure for each of its slices. */
+export function firstFew(failures: Failure[]): Failure[] {
+  if (failures.length <= MAX_FAILURES) return failures;
+  const rest = { message: `And ${failures.length - MAX_FAILURES} more.`, next: '`ferry status --json` lists them all.' };
+  return [...failures.slice(0, MAX_FAILURES), rest];
 }
 
 export function exitCodeOf(failures: Failure[]): 0 | 1 | 2 {

@@ -5,7 +5,7 @@ import type { Job } from '../shared/job/schema.ts';
 import type { Json, JsonObject } from '../shared/json.ts';
 import { type NotifiedResult, runAndNotify, windowToOpen } from '../shared/operations/run.ts';
 import { forEachJob, type JobOptions, openJobs, resolve, stopSignal } from './jobs.ts';
-import { print, printFailure } from './print.ts';
+import { firstFew, print, printFailure } from './print.ts';
 import { showProgress, summarize } from './progress.ts';
 
 interface Options extends JobOptions {
@@ -53,7 +53,7 @@ export async function runWithProgress(options: RunOptions): Promise<TimedResult>
     options.signal?.removeEventListener('abort', end);
     end();
   });
-  for (const failure of [...result.failures, ...result.warnings]) printFailure(failure, options.job.name);
+  for (const failure of [...firstFew(result.failures), ...result.warnings]) printFailure(failure, options.job.name);
   return { ...result, seconds: (Date.now() - started) / 1000 };
 }
 

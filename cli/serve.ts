@@ -3,7 +3,7 @@ import { FerryError, kindOf } from '../shared/errors.ts';
 import { serveJob, type Turn } from '../shared/hosts/serve.ts';
 import type { JobFile } from '../shared/job/load.ts';
 import { type JobOptions, openJobs, readSecret, resolve, stopSignal } from './jobs.ts';
-import { note, printable, printJson } from './print.ts';
+import { firstFew, note, printable, printJson } from './print.ts';
 import { describeEvent, summarize } from './progress.ts';
 import { amount, instant, labelOf } from './words.ts';
 
@@ -30,7 +30,7 @@ async function checkSchedules(files: JobFile[], path: string): Promise<void> {
 function turnLogger(job: string): (turn: Turn) => void {
   let said: string | undefined;
   return ({ result, failures, millis, nextTickAt }) => {
-    const lines = [...failures, ...(result?.warnings ?? [])].map(({ message, next = '' }) =>
+    const lines = [...firstFew(failures), ...(result?.warnings ?? [])].map(({ message, next = '' }) =>
       printable(`${message} ${next}`.trim()),
     );
     const news = lines.join('\n') !== said;

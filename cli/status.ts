@@ -6,7 +6,7 @@ import { ledgersOf } from '../shared/operations/context.ts';
 import { type FullStatus, statusOf } from '../shared/operations/status.ts';
 import { findFile, type SentFile, type WindowSummary } from '../shared/pipeline/history.ts';
 import { forEachJob, type JobOptions, openJobs } from './jobs.ts';
-import { hang, paint, print, printable, printJson } from './print.ts';
+import { firstFew, hang, paint, print, printable, printJson } from './print.ts';
 import { ago, amount, instant, size, span, table } from './words.ts';
 
 const BAR_WIDTH = 10;
@@ -74,7 +74,7 @@ function show(status: FullStatus, store: Store): void {
       '',
       `  ${paint('yellow', 'lost:')} ${printable(message)} Found ${ago(at)}.`,
     ]),
-    ...status.problems.flatMap(({ message, next }) => [
+    ...firstFew(status.problems).flatMap(({ message, next }) => [
       '',
       `  ${paint('red', 'problem:')} ${hang(message, 11)}`,
       ...(next ? [`  ${paint('bold', 'next:')}    ${hang(next, 11)}`] : []),

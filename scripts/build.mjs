@@ -37,6 +37,15 @@ const BUNDLED = [
   'zod',
 ];
 
+// `z.locales` would bring in every language, which is half of zod.
+const englishOnly = {
+  name: 'english-only',
+  setup: ({ onLoad }) =>
+    onLoad({ filter: /zod[\\/]v4[\\/]locales[\\/]index\.js$/ }, () => ({
+      contents: "export { default as en } from './en.js';",
+    })),
+};
+
 rmSync(values.out, { recursive: true, force: true });
 await build({
   absWorkingDir: root,
@@ -55,6 +64,7 @@ await build({
   banner: {
     js: "import{createRequire as __createRequire}from'node:module';const require=__createRequire(import.meta.url);",
   },
+  plugins: [englishOnly],
   logLevel: 'warning',
 });
 chmodSync(`${values.out}/ferry.js`, 0o755);
