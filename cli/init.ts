@@ -5,9 +5,9 @@ import { FerryError } from '../shared/errors.ts';
 import { editorSchema } from '../shared/job/editor-schema.ts';
 import { readDotEnv } from '../shared/job/resolve.ts';
 import { print, printJson } from './print.ts';
-import { type Choices, jobText, SCHEMA_FILE, SERVERLESS_TEXT, secretId, secretsOf } from './templates.ts';
+import { type Choices, jobText, SCHEMA_FILE, SERVERLESS_TEXT, secretId, secretsOf, urlVariable } from './templates.ts';
 
-const JOB_FILE = 'jobs/orders.yml';
+const jobFile = ({ proposal }: Choices): string => `jobs/${proposal?.name ?? 'orders'}.yml`;
 
 /** Adds to a file that the project may already have. */
 async function addLines(path: string, lines: (present: string[]) => string[], mode: number): Promise<void> {
@@ -21,8 +21,8 @@ function nextSteps(folder: string, choices: Choices): string[] {
   return [
     ...(folder === '.' ? [] : [`cd ${folder}`]),
     choices.aws
-      ? `Edit ${JOB_FILE}, and create ${secrets.map(secretId).join(' and ')} in Secrets Manager.`
-      : `Edit ${JOB_FILE} and .env.`,
+      ? `Edit ${jobFile(choices)}, and create ${secrets.map(secretId).join(' and ')} in Secrets Manager.`
+      : `Edit ${jobFile(choices)} and .env.`,
     'npx ferry check jobs',
     'npx ferry preview jobs',
     ...(choices.aws
@@ -31,17 +31,25 @@ function nextSteps(folder: string, choices: Choices): string[] {
   ];
 }
 
-export async function init(folder: string, options: Choices & { json?: boolean }): Promise<number> {
+export async function init(folder: string, given: Choices & { from?: string; json?: boolean }): Promise<number> {
+  const proposal = given.from === undefined ? undefined : await (await import('./init-from.ts')).propose(given.from);
+  const options = { ...given, source: proposal?.type ?? given.source, proposal };
   if (options.aws && options.destination === 'directory') {
     throw new FerryError('usage', 'A function on AWS has no directory that lasts.', {
       next: 'Choose another --destination.',
     });
   }
-  const own = { [JOB_FILE]: jobText(options), ...(options.aws && { 'serverless.yml': SERVERLESS_TEXT }) };
+  const own = { [jobFile(options)]: jobText(options), ...(options.aws && { 'serverless.yml': SERVERLESS_TEXT }) };
   const taken = Object.keys(own).find((name) => existsSync(join(folder, name)));
   if (taken) {
     throw new FerryError('usage', `${join(folder, taken)} exists, and is left as it is.`, {
       next: 'Name another folder: ferry init FOLDER',
+    });
+  }
+  const saved = await readDotEnv(folder);
+  if (proposal && (saved[urlVariable(options)] ?? proposal.url) !== proposal.url) {
+    throw new FerryError('usage', `${join(folder, '.env')} has another URL as ${urlVariable(options)}.`, {
+      next: 'Remove that line, or name another folder: ferry init FOLDER',
     });
   }
   const files = { ...own, [SCHEMA_FILE]: `${JSON.stringify(editorSchema(), undefined, 2)}\n` };
@@ -52,7 +60,6 @@ export async function init(folder: string, options: Choices & { json?: boolean }
   const ignored = ['node_modules', '.env', '.ferry', '*.key', ...(options.aws ? ['.serverless', '.build'] : [])];
   await addLines(join(folder, '.gitignore'), (present) => ignored.filter((line) => !present.includes(line)), 0o666);
   if (!options.aws) {
-    const saved = await readDotEnv(folder);
     const unset = Object.entries(secretsOf(options)).filter(([name]) => !(name in saved));
     await addLines(join(folder, '.env'), () => unset.map(([name, value]) => `${name}='${value}'`), 0o600);
   }
@@ -61,7 +68,8 @@ export async function init(folder: string, options: Choices & { json?: boolean }
     join(folder, name),
   );
   const next = nextSteps(folder, options);
-  if (options.json) printJson({ exitCode: 0, written, next });
-  else print(`Wrote ${written.join(', ')}.`, '', 'Next:', ...next.map((step) => `  ${step}`));
+  if (options.json) printJson({ exitCode: 0, written, notes: proposal?.notes, next });
+  else
+    print(`Wrote ${written.join(', ')}.`, ...(proposal?.notes ?? []), '', 'Next:', ...next.map((step) => `  ${step}`));
   return 0;
 }

@@ -57,13 +57,24 @@ function lazily(load: () => Promise<(...args: any[]) => Promise<number>>): (...a
 
 command('demo', 'watch a delivery, with no set-up', ['']).action(lazily(async () => (await import('./demo.ts')).demo));
 
-command('init', 'write a new project with a commented job', ['', 'feeds --source elasticsearch --aws'])
+command('init', 'write a new project with a commented job', [
+  '',
+  'feeds --source elasticsearch --aws',
+  '--from mysql://reader:secret@localhost/shop',
+])
   .argument('[folder]', 'where to write it', '.')
   .addOption(
-    new Option('--source <type>', 'where records come from').choices(['postgres', 'elasticsearch']).default('postgres'),
+    new Option('--source <type>', 'where records come from')
+      .choices(['postgres', 'mysql', 'elasticsearch'])
+      .default('postgres'),
   )
   .addOption(
     new Option('--destination <type>', 'where files go').choices(['sftp', 'ftps', 'ftp', 'directory']).default('sftp'),
+  )
+  .addOption(
+    new Option('--from <url>', "propose a job for a PostgreSQL or MySQL database's tables")
+      .conflicts('source')
+      .implies({ destination: 'directory' }),
   )
   .option('--aws', 'add a serverless.yml, and read secrets from Secrets Manager')
   .action(lazily(async () => (await import('./init.ts')).init));

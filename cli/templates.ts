@@ -1,15 +1,28 @@
+import type { Proposal } from './init-from.ts';
+
 export interface Choices {
-  source: 'postgres' | 'elasticsearch';
+  source: 'postgres' | 'mysql' | 'elasticsearch';
   destination: 'sftp' | 'ftps' | 'ftp' | 'directory';
   aws?: boolean | undefined;
+  proposal?: Proposal | undefined;
 }
 
 export const SCHEMA_FILE = 'job.schema.json';
 
+const SAMPLE_URLS = {
+  postgres: 'postgres://reader:CHANGE_ME@localhost:5432/shop',
+  mysql: 'mysql://reader:CHANGE_ME@localhost:3306/shop',
+  elasticsearch: 'http://localhost:9200',
+};
+
+export const urlVariable = ({ proposal }: Choices): string =>
+  `${proposal?.name.toUpperCase().replaceAll('-', '_') ?? 'SOURCE'}_URL`;
+
 /** The secrets that the job refers to, each with a value to start from. */
-export function secretsOf({ source, destination }: Choices): Record<string, string> {
+export function secretsOf(choices: Choices): Record<string, string> {
+  const { source, destination, proposal } = choices;
   return {
-    SOURCE_URL: source === 'postgres' ? 'postgres://reader:CHANGE_ME@localhost:5432/shop' : 'http://localhost:9200',
+    [urlVariable(choices)]: proposal?.url ?? SAMPLE_URLS[source],
     ...(destination !== 'directory' && { PARTNER_PASSWORD: 'CHANGE_ME' }),
   };
 }
@@ -31,9 +44,14 @@ function destinationKeys({ destination }: Choices, password: string): string {
 export function jobText(choices: Choices): string {
   const refer = (name: string): string => (choices.aws ? `\${secret:${secretId(name)}}` : `\${env:${name}}`);
   const what =
-    choices.source === 'postgres'
+    choices.source !== 'elasticsearch'
       ? 'table: orders                    # or query: select ...'
       : 'index: orders                    # a name, alias or pattern\n  # query: { term: { status: paid } }';
+  const oneTable = `${what}
+
+cursor:                            # leave out to export everything on each run
+  field: created_at                # a timestamp or number that grows as records are written
+  # start: 2026-01-01              # default: from the first record`;
   return `# yaml-language-server: $schema=../${SCHEMA_FILE}
 # The name of this file is the name of the job, under which its position is kept.
 
@@ -42,12 +60,8 @@ timezone: UTC                      # for file names, cron and times that have no
 
 source:
   type: ${choices.source}
-  url: ${refer('SOURCE_URL')}
-  ${what}
-
-cursor:                            # leave out to export everything on each run
-  field: created_at                # a timestamp or number that grows as records are written
-  # start: 2026-01-01              # default: from the first record
+  url: ${refer(urlVariable(choices))}
+  ${choices.proposal?.tablesText ?? oneTable}
 
 # transform:
 #   rename: { id: orderId }
@@ -56,7 +70,7 @@ cursor:                            # leave out to export everything on each run
 files:
   format: csv                      # or jsonl, json, fixed, template, xlsx, parquet
   maxRecords: 100000
-  # name: ORDERS_{time:yyyyMMddHHmmss}_{seq:6}.csv
+  # name: ${choices.proposal ? 'FEED_{table}' : 'ORDERS'}_{time:yyyyMMddHHmmss}_{seq:6}.csv
   # compression: gzip
 
 destination:

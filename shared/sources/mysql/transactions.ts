@@ -19,7 +19,7 @@ export interface Look {
 /** The server refreshes its list only when nobody has read it for 100 ms. */
 const QUIET_MS = 105;
 const ATTEMPTS = 10;
-const NEEDS_PRIVILEGE = 1227;
+const ACCESS_DENIED = [1044, 1142, 1227];
 
 /** Looks at the server's writing transactions. A database's tables share the looks. */
 export class Transactions {
@@ -80,7 +80,9 @@ async function lookOnce(session: Session): Promise<Look> {
       from information_schema.innodb_trx t left join information_schema.processlist p on p.id = t.trx_mysql_thread_id
       where t.trx_mysql_thread_id = connection_id()
         or t.trx_is_read_only = 0 and (t.trx_rows_modified > 0 or t.trx_lock_structs > 0)`)
-    .catch((error) => (isServerError(error) && error.errno === NEEDS_PRIVILEGE ? undefined : Promise.reject(error)));
+    .catch((error) =>
+      isServerError(error) && ACCESS_DENIED.includes(error.errno) ? undefined : Promise.reject(error),
+    );
   await session.query('commit');
   const own = listed?.rows.find(([isOwn]) => isOwn === '1');
   if (!listed || !own) return { now, open: [], blind: listed ? 'stale' : 'privilege' };
