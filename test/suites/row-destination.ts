@@ -1,6 +1,7 @@
 // What every destination that writes to tables must do, tried on its sessions with no pipeline around them.
 import { describe, expect, it, onTestFinished } from 'vitest';
 import { destinationSettings, openRowDestination } from '../../shared/destinations/registry.ts';
+import type { RowFile } from '../../shared/destinations/rows.ts';
 import { Blocked } from '../../shared/errors.ts';
 import type { Database } from '../support/scratch.ts';
 
@@ -8,7 +9,8 @@ const field = (name, type, more = {}) => ({ path: [name], type, ...more });
 const FIELDS = [field('id', 'integer'), field('v', 'integer')];
 const ITEMS = 'create table items (id int primary key, v int, name varchar(5))';
 
-function rowFile(records, { number = 1, seq = 1, to = undefined, second = number, ...rest } = {} as any) {
+function rowFile(records, more: Partial<RowFile> & { number?: number; to?: string; second?: number }): RowFile {
+  const { number = 1, seq = 1, to, second = number, ...rest } = more;
   const bytes = Buffer.from(records.map((one) => `${typeof one === 'string' ? one : JSON.stringify(one)}\n`).join(''));
   return {
     ...{ stream: 'job@1', sourceType: 'postgres', table: 'items', fields: FIELDS, key: ['id'], cursor: 'v' },
