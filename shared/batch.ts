@@ -9,8 +9,18 @@ export interface Packed {
  * - `json`: one object a record, with no other line break. Numbers keep every digit.
  * - `csv`: the row that the CSV format would write by default from the same record's JSON: commas, `"` only around
  *   a value that is empty text, is exactly `\.` or holds a comma, quote, CR or LF, and nothing for null.
+ * - `text`: the text of a record that is just a `message`, as the source holds it, with any line breaks inside.
  */
-export type Shape = 'json' | 'csv';
+export type Shape = 'json' | 'csv' | 'text';
+
+/** Bytes from which the source could make no record. */
+export interface Rejected {
+  key: string;
+  reason: string;
+  text: string;
+  /** The bytes themselves, where `text` cannot spell them. */
+  base64?: string | undefined;
+}
 
 /** Some records, about a megabyte of them. The receiver owns the buffers: the source never writes to them again. */
 export interface Batch {
@@ -20,6 +30,10 @@ export interface Batch {
    * follow where the record lives (its index): a record that only moved is the same record.
    */
   keys: Packed;
+  /** From a source that gives no `keys`: names a record for a message. */
+  keyOf?: ((index: number) => string) | undefined;
+  /** They count as read, and follow `onBadRecord`. */
+  rejected?: Rejected[] | undefined;
   /**
    * Where asked for: a JSON object per record that says where it lives and which version of it this is. It is raw text,
    * with one character for each UTF-8 byte.

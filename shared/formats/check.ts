@@ -18,7 +18,7 @@ interface Mistake {
 type Check = [key: string, message: string | false | undefined];
 type Formats = Record<string, Content['format'][]>;
 
-const LINES: Content['format'][] = ['jsonl', 'csv', 'fixed', 'template'];
+const LINES: Content['format'][] = ['jsonl', 'csv', 'fixed', 'template', 'text'];
 const TEXT: Content['format'][] = [...LINES, 'json'];
 const FILE_KEYS: Formats = {
   line: ['template'],
@@ -112,6 +112,7 @@ function checkFile(files: Content): Check[] {
     ['encoding', format === 'fixed' && encoding?.startsWith('utf-16') && 'Fixed width cannot be padded in UTF-16.'],
     ['bom', files.bom && encoding && !unicode && 'Only UTF-8 and UTF-16 have a byte order mark.'],
     ['columns', format === 'fixed' && !files.columns && 'Fixed width needs columns, each with a width.'],
+    ['columns', format === 'text' && files.columns && 'Text has no columns. Remove them, or choose another format.'],
     ['line', format === 'template' && !files.line && 'The template format needs a line, such as "{id}|{name}".'],
     ['line', inTemplate(files.line, inLine)],
     ['delimiter', /["\r\n]/.test(delimiter) && 'A delimiter cannot hold a quote or a line break.'],

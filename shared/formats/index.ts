@@ -12,7 +12,7 @@ import { Encoder } from './encode.ts';
 import type { Format, Sink } from './format.ts';
 import { Frame, summedColumns } from './frame.ts';
 import { jsonFormat } from './json.ts';
-import { fixedFormat, templateColumns, templateFormat } from './lines.ts';
+import { fixedFormat, MESSAGE, messageFormat, templateColumns, templateFormat } from './lines.ts';
 import type { Counts, OpenFile, Output, WindowInfo } from './output.ts';
 import type { ColumnSettings } from './settings.ts';
 import { listedColumns } from './spellings.ts';
@@ -32,6 +32,8 @@ async function formatOf({ files, timezone }: Job, table: Table, charset: Charset
       return fixedFormat(files, table, charset);
     case 'template':
       return templateFormat(files, table);
+    case 'text':
+      return table.columns.length > 0 ? messageFormat(files, table) : jsonFormat(files, table);
     case 'xlsx':
       return (await import('./xlsx.ts')).xlsxFormat(files, table, timezone);
     case 'parquet':
@@ -86,16 +88,20 @@ export async function openOutput(job: Job, source: Description): Promise<Output>
       next: 'Remove the hook, or choose a text format.',
     });
   }
-  const listed = files.format === 'template' ? templateColumns(files) : files.columns && listedColumns(files);
+  // Lines that are read as JSON pass through as JSON.
+  const message = files.format === 'text' && source.shapes.includes('text');
+  const chosen = message ? [MESSAGE] : files.columns && listedColumns(files);
+  const listed = files.format === 'template' ? templateColumns(files) : chosen;
   const named = [...(listed ?? []), ...summedColumns(files)];
-  const tabular = !files.format.startsWith('json');
+  const tabular = !['json', 'jsonl', 'text'].includes(files.format);
   const offersCsv = source.shapes.includes('csv');
   const csv = offersCsv && takesCsv(job, records, charset, listed);
+  const text = message && !records.changes && !records.hasText && !files.lineEnd && summedColumns(files).length === 0;
 
   async function begin(window: WindowInfo, fields: Field[], open: OpenFile): Promise<Chain> {
     const table = makeTable(listed, tabular ? fields : [], job.timezone);
     const format = { ...(await formatOf(job, table, charset)), written: listed?.map(({ field }) => field) ?? [] };
-    if (csv) format.write = undefined;
+    if (csv || text) format.write = undefined;
     const frame = new Frame(job, window, format, charset);
     const maxBytes = Math.min(files.maxBytes ?? NO_LIMIT, format.maxBytes ?? NO_LIMIT, wrapping.maxBytes);
     const maxRecords = Math.min(files.maxRecords ?? NO_LIMIT, format.maxRecords ?? NO_LIMIT);
@@ -115,7 +121,7 @@ export async function openOutput(job: Job, source: Description): Promise<Output>
   return {
     needsFields: records.needsFields || tabular || named.length > 0,
     request: {
-      shape: csv ? 'csv' : 'json',
+      shape: csv ? 'csv' : text ? 'text' : 'json',
       columns: csv ? listed?.map(({ field }) => field) : undefined,
       metadata: records.metadata,
       origins: stager && true,
@@ -133,7 +139,7 @@ export async function openOutput(job: Job, source: Description): Promise<Output>
           const batch = await stage.apply(read);
           if (csv && !listed && batch.records.ends.length > 0) checkCsvWidth(batch, fields.length);
           const { rows, rejected } = encoder.encode(batch.records);
-          for (const { index, reason } of rejected) await stage.reject(batch, index, reason);
+          for (const { index, reason } of rejected) await stage.reject(batch, index, reason, text);
           await splitter.write(rows);
         }
         await splitter.close();

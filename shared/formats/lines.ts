@@ -76,3 +76,17 @@ export function templateFormat(files: Content, table: Table): Format {
   });
   return lineFormat(files, table, parts);
 }
+
+export const MESSAGE: ColumnSettings = { field: 'message' };
+
+/** A log's text, from the record's `message`. Its line breaks are those of a joined record. */
+export function messageFormat(files: Content, { picker, columns }: Table): Format {
+  const [column, after] = [columns[0] as Column, lineEndOf(files)];
+  return {
+    after,
+    write(bytes, start, end, out): void {
+      picker.read(bytes, start, end);
+      out.text((column.cell() ?? column.refuse('is missing')).text.replaceAll('\n', after));
+    },
+  };
+}

@@ -1,4 +1,4 @@
-import type { Batch } from '../batch.ts';
+import type { Batch, Shape } from '../batch.ts';
 import type { Range } from '../cursor.ts';
 import type { JsonObject } from '../json.ts';
 import type { Field, ReadOptions } from '../sources/source.ts';
@@ -40,7 +40,7 @@ export interface Output {
   /** Whether `write` needs the source's fields, which are then fixed when the window is planned. */
   needsFields: boolean;
   /** What to ask the source for. */
-  request: Pick<ReadOptions, 'columns' | 'metadata' | 'origins'> & { shape: 'json' | 'csv' };
+  request: Pick<ReadOptions, 'columns' | 'metadata' | 'origins'> & { shape: Shape };
   /** Writes no file for no records. After an error, files may be left open: the caller discards them. */
   write(batches: AsyncIterable<Batch>, window: WindowInfo, fields: Field[], open: OpenFile): Promise<Counts>;
   /** One file with no records, with whatever header and trailer the format has. */

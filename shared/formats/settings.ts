@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { flag, integer, secret, size, text } from '../job/values.ts';
+import { duration, flag, integer, secret, size, text } from '../job/values.ts';
 
 export { checkContent } from './check.ts';
 
@@ -37,13 +37,18 @@ const pgpKeys = z.strictObject({
 /** The keys under `files` that say what is inside a file. */
 export const contentKeys = {
   format: z
-    .enum(['jsonl', 'json', 'csv', 'fixed', 'template', 'xlsx', 'parquet'])
+    .enum(['jsonl', 'json', 'csv', 'fixed', 'template', 'text', 'xlsx', 'parquet'])
     .default('jsonl')
-    .describe('`json` is one array a file, `fixed` is fixed width, and `template` writes `line` for each record.'),
+    .describe(
+      '`json` is one array a file, `fixed` is fixed width, `template` writes `line` for each record, and `text` passes the lines of a file source through.',
+    ),
   maxRecords: integer(1, 1e12).optional().describe('The most records in a file.'),
   maxBytes: size()
     .optional()
     .describe('The most bytes in a file, with header and trailer, before compression and encryption.'),
+  maxAge: duration()
+    .optional()
+    .describe('File source under `ferry serve`: how long lines wait for a file to fill. Default: they do not wait.'),
   columns: z
     .array(z.union([text(), columnKeys]))
     .min(1)
@@ -76,7 +81,7 @@ export type ColumnSettings = z.output<typeof columnKeys>;
 /** What `{ext}` stands for, such as `csv.gz`. */
 export function extensionOf({ format, compression, pgp }: Pick<Content, 'format' | 'compression' | 'pgp'>): string {
   return [
-    format === 'fixed' || format === 'template' ? 'txt' : format,
+    ['fixed', 'template', 'text'].includes(format) ? 'txt' : format,
     compression === 'gzip' ? 'gz' : compression,
     pgp && (pgp.armor ? 'asc' : 'pgp'),
   ]

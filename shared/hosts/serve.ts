@@ -1,9 +1,10 @@
 import { setTimeout } from 'node:timers/promises';
 import { type Failure, toFailure } from '../errors.ts';
+import { tablesOf } from '../job/members.ts';
 import { activePeriod, nextTick } from '../job/schedule.ts';
 import type { Job } from '../job/schema.ts';
 import type { Store } from '../ledger/store.ts';
-import { ledgerOf } from '../operations/context.ts';
+import { ledgerOf, withContext } from '../operations/context.ts';
 import { type NotifiedResult, runAndNotify } from '../operations/run.ts';
 import type { Report } from '../pipeline/events.ts';
 import { nextRetry } from '../pipeline/timing.ts';
@@ -13,6 +14,9 @@ import { processWorker } from './worker.ts';
 const LONGEST_SLEEP_MS = 10_000;
 /** How soon to look again at unfinished work that named no time, and at a job that could not be resolved. */
 const LOOK_AGAIN_MS = 30_000;
+
+/** A source with no news still gets a run this often, which prunes, and shows in `status` that the job is alive. */
+const LONGEST_QUIET_MS = 5 * 60_000;
 
 /** One run: its result, or what kept it from having one. */
 export interface Turn {
@@ -44,6 +48,24 @@ async function firstTick(job: Job, store: Store, now: number): Promise<number | 
   const { lastPlan } = await ledgerOf(job, store).ledger.head();
   if (lastPlan && !lastPlan.failure) return nextTick(job, Math.min(lastPlan.at, now));
   return now >= firstDate && (lastPlan || 'rate' in job.schedule) ? now : nextTick(job, now);
+}
+
+/** Lets ticks pass, at no cost to the ledger, while the source says it has nothing. Returns the tick to run. */
+function skipQuietTicks(job: Job, store: Store, signal: AbortSignal, first: number): Promise<number | undefined> {
+  return withContext(job, store, async (context) => {
+    const source = await context.source();
+    if (!source.hasNews || job.files.empty) return first;
+    const { memo } = await context.ledger.head();
+    const until = Date.now() + LONGEST_QUIET_MS;
+    let tick: number | undefined = first;
+    while (tick !== undefined && tick < until && !signal.aborted) {
+      await sleepUntil(tick, signal);
+      if (await source.hasNews(memo)) break;
+      tick = nextTick(job, Date.now());
+    }
+    return tick;
+    // The run meets the same failure, and reports it.
+  }).catch(() => first);
 }
 
 /** Runs one job on its schedule, and its retries in between, one run at a time, until `signal` aborts. */
@@ -95,6 +117,8 @@ export async function serveJob({ resolve, store, signal, report, onTurn }: Serve
     onTurn({ result, failures, millis: Date.now() - now, nextTickAt: tickAt });
     // A tick that is still owed, since the job could not be resolved, waits for the retry.
     const owed = failure && !ticked && tickAt !== undefined && tickAt <= now;
+    if (job && !tablesOf(job) && tickAt !== undefined && failures.length === 0 && wakeAt === Infinity)
+      tickAt = await skipQuietTicks(job, store, signal, tickAt);
     await sleepUntil(Math.min(wakeAt, owed ? Infinity : (tickAt ?? Infinity)), signal);
   }
 }

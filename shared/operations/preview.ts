@@ -50,15 +50,15 @@ async function readSample(context: Context, scope: Scope, count: number): Promis
   const ordered = context.job.files.order === 'cursor';
   const batches: Batch[] = [];
   let wanted = count;
-  for await (const { records, keys } of source.read(scope, {
-    shape: 'json',
+  for await (const { records, keys, ...rest } of source.read(scope, {
+    shape: request.shape === 'text' ? 'text' : 'json',
     metadata: request.metadata,
     tracked: false,
     ordered,
     signal,
   })) {
-    batches.push({ records: firstOf(records, wanted), keys: firstOf(keys, wanted) });
-    wanted -= records.ends.length;
+    batches.push({ ...rest, records: firstOf(records, wanted), keys: firstOf(keys, wanted) });
+    wanted -= records.ends.length + (rest.rejected?.length ?? 0);
     if (wanted <= 0) break;
   }
   return batches;
@@ -75,10 +75,9 @@ async function writeSample(context: Context, window: WindowInfo, scope: Scope, b
   };
   const files = { ...job.files, ...readable, ...(isBinary(job) && { format: 'jsonl' as const }) };
   // Records give the same bytes in either shape. With no origins they show whole, not as a destination stages them.
-  const output = await openOutput(
-    { ...job, files },
-    { ...(await context.description()), shapes: ['json'], origins: false },
-  );
+  const description = await context.description();
+  const shapes = description.shapes.filter((shape) => shape !== 'csv');
+  const output = await openOutput({ ...job, files }, { ...description, shapes, origins: false });
   const fields = output.needsFields ? await (await context.source()).fields(scope) : [];
   const written = { data: [] as Buffer[], quarantine: [] as Buffer[] };
   const open: OpenFile = (kind) => ({ write: async (chunk) => void written[kind].push(chunk), close: async () => {} });

@@ -26,8 +26,8 @@ export interface Stage {
   apply(batch: Batch): Promise<Batch>;
   /** The hook's text for a JSON record that `apply` gave, with no line end added. May throw a `BadRecord`. */
   text(record: Buffer): string;
-  /** Fails the slice, or quarantines the record. `batch` is one that `apply` gave, in the `json` shape. */
-  reject(batch: Batch, index: number, reason: string): Promise<void>;
+  /** Fails the slice, or quarantines the record. `batch` is one that `apply` gave, in the `json` shape or `asText`. */
+  reject(batch: Batch, index: number, reason: string, asText?: boolean): Promise<void>;
   /** Closes the quarantine file. Every record that `apply` gave and that was not rejected counts as written. */
   finish(): Promise<Counts>;
 }

@@ -82,6 +82,10 @@ export class RecordStage implements Stage {
 
   async apply(batch: Batch): Promise<Batch> {
     this.counts.read += batch.records.ends.length;
+    for (const { key, reason, text, base64 } of batch.rejected ?? []) {
+      this.counts.read++;
+      await this.setAside(key, reason, this.unparsed(text, base64));
+    }
     let changed = batch;
     if (this.transform || this.hooks.record || this.hooks.batch || this.stager) {
       const lines = new Lines(batch);
@@ -97,10 +101,11 @@ export class RecordStage implements Stage {
     return this.calls.text(record);
   }
 
-  async reject(batch: Batch, index: number, reason: string): Promise<void> {
+  async reject(batch: Batch, index: number, reason: string, asText = false): Promise<void> {
     const lines = this.made.get(batch);
     const { key } = this.recall(lines?.source ?? batch, lines?.origins[index] ?? index);
-    await this.setAside(key, reason, `"record":${itemAt(batch.records, index).toString().trimEnd()}`);
+    const record = itemAt(batch.records, index).toString().trimEnd();
+    await this.setAside(key, reason, asText ? this.unparsed(record) : `"record":${record}`);
     this.counts.written--;
   }
 
@@ -181,7 +186,7 @@ export class RecordStage implements Stage {
 
   /** A source record's key and JSON member for the quarantine, both without what the transform hides. */
   private recall(source: Batch, index: number): { key: string; kept: string } {
-    let key = index < source.keys.ends.length ? describeKey(source.keys, index) : '';
+    let key = index < source.keys.ends.length ? describeKey(source.keys, index) : (source.keyOf?.(index) ?? '');
     try {
       const record = parseRecord(source.records, index);
       const concealed: string[] = [];
@@ -196,13 +201,14 @@ export class RecordStage implements Stage {
       return { key, kept: `"record":${Buffer.from(spell(record), 'latin1')}` };
     } catch (error) {
       asBad(error);
-      // Nothing can be hidden in a record that cannot be read, so then only its key is kept.
-      const hides = concealedBy(this.job.transform ?? {}).length > 0;
-      return {
-        key,
-        kept: `"text":${JSON.stringify(hides ? null : itemAt(source.records, index).toString().trimEnd())}`,
-      };
+      return { key, kept: this.unparsed(itemAt(source.records, index).toString().trimEnd()) };
     }
+  }
+
+  /** Nothing can be hidden in a record that cannot be read, so then only its key is kept. */
+  private unparsed(text: string, base64?: string): string {
+    const hides = concealedBy(this.job.transform ?? {}).length > 0;
+    return JSON.stringify(hides ? { text: null } : { text, base64 }).slice(1, -1);
   }
 
   private rejectSource(source: Batch, index: number, { message }: BadRecord): Promise<void> {

@@ -7,6 +7,14 @@ import type { Json, JsonObject } from '../json.ts';
 export interface SourceOptions {
   timezone: string;
   cursor?: { field: string; endOffset?: number | undefined; lookback: number } | undefined;
+  files?: Rolling | undefined;
+}
+
+/** When a delivered file is full, or its first record has waited long enough. */
+export interface Rolling {
+  maxRecords?: number | undefined;
+  maxBytes?: number | undefined;
+  maxAge?: number | undefined;
 }
 
 export interface Field {
@@ -36,6 +44,10 @@ export interface Description {
   /** Whether it can give `Batch.origins`, and has `reread`. */
   origins?: boolean | undefined;
   shapes: Shape[];
+  /** Its records must be delivered in order, whatever `files.order` says. */
+  ordered?: boolean | undefined;
+  /** From a source whose state is its `memo`: why a person cannot name a range or a position, as a sentence. */
+  noRanges?: string | undefined;
 }
 
 /** A set of records. It is stored in the ledger and may be read by another process, days later. */
@@ -109,6 +121,8 @@ export interface Source {
    * `mayWait` says that another call comes soon, so that a source which rolls files may wait for one to fill.
    */
   horizon(memo: Json | undefined, mayWait?: boolean): Promise<Horizon>;
+  /** Whether `horizon` could find anything, so cheaply that it can be asked at every tick in place of a run. */
+  hasNews?(memo: Json | undefined): Promise<boolean>;
   count(scope: Scope): Promise<number>;
   /** How many records have no cursor value. */
   countMissing(scope: Scope): Promise<number>;

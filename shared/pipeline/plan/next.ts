@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from 'node:util';
 import { type CursorKind, compareCursors, justBefore, parseCursor, type Range, toDateTime } from '../../cursor.ts';
 import { rowNeeds } from '../../destinations/registry.ts';
 import type { Job } from '../../job/schema.ts';
@@ -127,6 +128,8 @@ export async function planNext(
   const next = await findNextWindow(context, head, task.mayWait);
   const { range, indices, horizon } = next;
   const advance = (current: Head): boolean => {
+    // A source's own state may move on while the position stays, and an older one must not replace it.
+    if (horizon.pieces && !isDeepStrictEqual(current.memo, head.memo)) return false;
     if (current.position !== head.position || current.paused || !hasRoom(job, current)) return false;
     Object.assign(current, { identity, cursorKind, timezone: job.timezone, memo: horizon.memo, behind: next.behind });
     noteLosses(current, horizon.losses, worker.now());
@@ -165,9 +168,9 @@ export async function planNext(
 /** Counts the records that no window holds: those past the position, and those with no cursor value. */
 export async function countLeftOut(context: Context): Promise<Pick<PlanNotes, 'waiting' | 'missing'>> {
   const { job } = context;
-  const { cursorKind } = await context.description();
+  const { cursorKind, noRanges } = await context.description();
   const head = await context.ledger.head();
-  if (!cursorKind) return {};
+  if (!cursorKind || noRanges) return {};
   const source = await context.source();
   const { from } = lowerBound(job, head, cursorKind);
   const indices = head.spans.at(-1)?.indices;

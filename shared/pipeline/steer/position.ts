@@ -11,8 +11,8 @@ export interface Move {
   from: string | undefined;
   /** Absent: back to the start. */
   to: string | undefined;
-  /** `unknown`: the old position was on another kind of cursor. */
-  effect: 'skip' | 'resend' | 'none' | 'unknown';
+  /** `unknown`: the old position was on another kind of cursor. `restart`: all that the source holds is new again. */
+  effect: 'skip' | 'resend' | 'none' | 'unknown' | 'restart';
   /** How many records that skips or sends again. */
   records: number;
 }
@@ -30,6 +30,13 @@ export async function previewMove(context: Context, typed: string | undefined): 
   const { job, ledger } = context;
   const kind = await cursorKindOf(context);
   const head = await ledger.head();
+  const { noRanges } = await context.description();
+  if (noRanges) {
+    if (typed === undefined) return { from: head.position, to: undefined, effect: 'restart', records: 0 };
+    throw new FerryError('usage', noRanges, {
+      next: 'Start over with --reset, or send delivered files again with `ferry retry --resend`.',
+    });
+  }
   const move = { from: head.position, to: typed === undefined ? undefined : parseCursor(kind, typed, job.timezone) };
   if (head.position !== undefined && head.cursorKind !== kind) return { ...move, effect: 'unknown', records: 0 };
   const [before, after] = [move.from, move.to].map((position) => lowerBound(job, { ...head, position }, kind).from);
@@ -50,7 +57,7 @@ function spansUpTo(spans: Span[], kind: CursorKind, to: string): Span[] {
 }
 
 /** Makes a previewed move, and ties the position to the job's source and cursor as they are now. */
-export async function movePosition(context: Context, { from, to }: Move): Promise<void> {
+export async function movePosition(context: Context, { from, to, effect }: Move): Promise<void> {
   const [cursorKind, identity] = [await cursorKindOf(context), await identityOf(context)];
   await context.ledger.editHead((head) => {
     if (head.position !== from && head.position !== to) {
@@ -68,7 +75,7 @@ export async function movePosition(context: Context, { from, to }: Move): Promis
     // Keys from another source would make all of this one's records look late.
     head.spans = sameSource && to !== undefined ? spansUpTo(head.spans, cursorKind, to) : [];
     Object.assign(head, { position: to, identity, cursorKind, timezone: context.job.timezone, strays: [] });
-    if (!sameSource) Object.assign(head, { memo: undefined, lastPlan: undefined });
+    if (!sameSource || effect === 'restart') Object.assign(head, { memo: undefined, lastPlan: undefined });
   });
 }
 

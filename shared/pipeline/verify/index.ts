@@ -7,6 +7,7 @@ import type { Context } from '../context.ts';
 import { windowsOf } from '../history.ts';
 import { checkIdentity } from '../plan/identity.ts';
 import { parseRange } from '../plan/manual.ts';
+import { dataSlices, totalOf } from '../window.ts';
 import { verifyFiles } from './files.ts';
 import { verifyRows } from './rows.ts';
 import { verifySource } from './source.ts';
@@ -70,7 +71,7 @@ export async function verify(context: Context, typed: VerifyOptions): Promise<Ve
   const head = await context.ledger.head();
   if (tablesOf(context.job)) return verifyTables(context, head, typed);
   await checkIdentity(context, head);
-  const { cursorKind = 'number' } = await context.description();
+  const { cursorKind = 'number', noRanges } = await context.description();
   const options = { ...typed, ...(await parseRange(context, { from: typed.from, to: typed.to })) };
   const result: Verification = { windows: 0, records: 0, files: 0, differences: [], unchecked: [] };
   const audit: Audit = {
@@ -83,7 +84,10 @@ export async function verify(context: Context, typed: VerifyOptions): Promise<Ve
   for await (const window of windowsOf(context, head)) windows.push(window);
   const wanted = windows.filter(({ info }) => audit.isWanted(info)).reverse();
   result.windows = wanted.length;
-  await (rowNeeds(context.job.destination) ? verifyRows(audit, head) : verifySource(audit, head, windows));
+  if (noRanges) {
+    result.unchecked.push('The source cannot be read again by range, so its records were not compared.');
+    for (const window of wanted) result.records += totalOf(dataSlices(window), ({ counts }) => counts.read);
+  } else await (rowNeeds(context.job.destination) ? verifyRows(audit, head) : verifySource(audit, head, windows));
   await verifyFiles(audit, wanted);
   return result;
 }

@@ -1,0 +1,109 @@
+import type { Batch } from '../../batch.ts';
+import type { ReadOptions } from '../source.ts';
+import { toBatch } from './batches.ts';
+import { Content } from './content.ts';
+import { dialectOf } from './dialect.ts';
+import { Framer } from './frames.ts';
+import type { Unpacker } from './gzip.ts';
+import { steadily } from './horizon.ts';
+import { type Entry, Unsteady } from './listing.ts';
+import { isShortCopy } from './match.ts';
+import type { FileSettings } from './settings.ts';
+import type { Extent } from './state.ts';
+import { listAll } from './survey.ts';
+
+/** Finds the files that hold extents, wherever rotation has put them since they were planned. */
+class Finder {
+  readonly #list: () => Entry[];
+  readonly #unpacker: Unpacker;
+  #entries: Entry[] | undefined;
+
+  constructor(settings: FileSettings, unpacker: Unpacker, extents: Extent[]) {
+    const logs = extents.map(({ log }) => log);
+    this.#list = () => listAll(settings, logs, extents).entries;
+    this.#unpacker = unpacker;
+  }
+
+  /** The file is pinned. It may be a copy that ends before the extent does. */
+  find(extent: Extent): Promise<Content | undefined> {
+    return steadily(async () => {
+      try {
+        const entries = this.#entries ?? this.#list();
+        this.#entries = entries;
+        const whole = await this.#whole(extent, entries);
+        if (whole) return whole;
+        const short = await this.#short(extent, entries);
+        // Bytes count as gone only if the folder stood still while they were looked for.
+        const shape = (list: Entry[]): string =>
+          list
+            .filter(({ log }) => log === extent.log)
+            .map(({ path, inode, rotated, size }) => `${path} ${inode} ${rotated && size}`)
+            .join();
+        if (shape(this.#list()) !== shape(entries)) throw new Unsteady(extent.log);
+        short?.pin();
+        return short;
+      } catch (error) {
+        this.#entries = undefined;
+        throw error;
+      }
+    });
+  }
+
+  async #whole(extent: Extent, entries: Entry[]): Promise<Content | undefined> {
+    const likelihood = ({ inode, log }: Entry): number =>
+      Number(inode === extent.inode) * 2 + Number(log === extent.log);
+    const fits = ({ gzip, size }: Entry): boolean => gzip || size >= extent.to[0];
+    for (const entry of entries.filter(fits).sort((a, b) => likelihood(b) - likelihood(a))) {
+      const file = new Content(entry, this.#unpacker);
+      const sealed = extent.seal !== undefined && extent.seal === file.seal;
+      if (!sealed && !(await file.holds(extent.head, extent.from, extent.to))) continue;
+      file.pin();
+      return file;
+    }
+    return undefined;
+  }
+
+  async #short(extent: Extent, entries: Entry[]): Promise<Content | undefined> {
+    for (const entry of entries.filter(({ log }) => log === extent.log).reverse()) {
+      const file = new Content(entry, this.#unpacker);
+      // An earlier generation may be shorter too, so the copy must be known by its bytes.
+      if (!(await isShortCopy(extent, extent.to, file))) continue;
+      if (await (extent.from[0] > 0 ? file.holds(extent.from) : file.holds(extent.head))) return file;
+    }
+    return undefined;
+  }
+}
+
+export async function* readExtents(
+  settings: FileSettings,
+  unpacker: Unpacker,
+  extents: Extent[],
+  { shape, onLoss, signal }: Omit<ReadOptions, 'tracked'>,
+): AsyncIterable<Batch> {
+  const finder = new Finder(settings, unpacker, extents);
+  for (const extent of extents) {
+    signal.throwIfAborted();
+    const { log, from, to } = extent;
+    const file = await finder.find(extent);
+    let reached = from[0];
+    try {
+      if (file) {
+        const dialect = await dialectOf(settings, await file.head());
+        const framer = new Framer(dialect, reached, settings.maxLineBytes);
+        for await (const frame of framer.frames(file.chunks(reached, to[0]), 'line')) {
+          signal.throwIfAborted();
+          yield toBatch(frame, { shape, settings, dialect, log });
+          reached = frame.offset + (frame.ends.at(-1) as number);
+        }
+        file.checkSteady();
+      }
+    } finally {
+      file?.release();
+    }
+    signal.throwIfAborted();
+    if (reached < to[0])
+      onLoss?.(
+        `${to[0] - reached} bytes from byte ${reached} of a file of ${log} are gone: it was removed or truncated first.`,
+      );
+  }
+}
