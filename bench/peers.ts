@@ -39,15 +39,19 @@ export function psql(format: 'csv' | 'jsonl'): Exporter {
   };
 }
 
+export async function elasticdumpScript(): Promise<string> {
+  const spec = `elasticdump@${elasticdumpVersion}`;
+  const prefix = await installOnce(spec, `${spec} from npm`, (folder) =>
+    run('npm', ['install', '--prefix', folder, '--ignore-scripts', '--no-audit', '--no-fund', spec]),
+  );
+  return join(prefix, 'node_modules/elasticdump/bin/elasticdump');
+}
+
 export function elasticdump(...flags: string[]): Exporter {
   return async (data, maxRecords) => {
-    const spec = `elasticdump@${elasticdumpVersion}`;
-    const prefix = await installOnce(spec, `${spec} from npm`, (folder) =>
-      run('npm', ['install', '--prefix', folder, '--ignore-scripts', '--no-audit', '--no-fund', spec]),
-    );
     const script = shellWords(
       { path: process.execPath, env: {} },
-      join(prefix, 'node_modules/elasticdump/bin/elasticdump'),
+      await elasticdumpScript(),
       ...[`--input=${data.url}/${data.name}`, '--output=out/part.json', '--quiet'],
       ...['--limit=10000', '--sourceOnly', `--maxRows=${maxRecords}`, ...flags],
     );

@@ -1,0 +1,174 @@
+import { expect, onTestFinished, test } from 'vitest';
+import { destinationSettings, openRowDestination } from '../../../shared/destinations/registry.ts';
+import { scratchDatabase, scratchIndex } from '../../support/scratch.ts';
+import { call, family } from '../elasticsearch/support.ts';
+import { bulkRelay, contents, hitsOf, numbered, project, put, stored } from './support.ts';
+
+function rowFile(records, { second = 1, seq = 1, ...rest } = {}) {
+  const bytes = Buffer.from(records.map((one) => `${typeof one === 'string' ? one : JSON.stringify(one)}\n`).join(''));
+  const time = new Date(1_800_000_000_000 + second * 1000).toISOString();
+  return {
+    ...{ stream: 'job@1', sourceType: 'postgres', fields: [], key: ['n'], cursor: undefined, seq },
+    window: { job: 'job', number: second, kind: 'next', time, values: {} },
+    records: records.length,
+    async *bytes() {
+      // Chunks that end inside lines and characters.
+      const step = Math.max(7, bytes.length >> 4);
+      for (let at = 0; at < bytes.length; at += step) yield bytes.subarray(at, at + step);
+    },
+    ...rest,
+  };
+}
+
+/** A session with no pipeline around it. */
+async function rig(settings = {}) {
+  const index = await scratchIndex();
+  const parsed = destinationSettings.parse({ type: 'elasticsearch', url: index.url, index: index.name, ...settings });
+  const session = await (await openRowDestination(parsed, { timezone: 'UTC' })).connect();
+  onTestFinished(() => session.close());
+  const rejected: { reason: string }[] = [];
+  const options = { signal: new AbortController().signal, reject: async (records) => void rejected.push(...records) };
+  return { index, session, rejected, apply: (records, more?) => session.apply(rowFile(records, more), options) };
+}
+
+const rows = (count) => Object.values(numbered(count));
+
+test('takes no file twice or late, and the last record of a key', async () => {
+  const { index, apply, session } = await rig({ maxBulkBytes: '200B' });
+  const first = [
+    { n: 1, v: 'a' },
+    { n: 2, v: 'a' },
+    { n: 3, v: 'a' },
+    { n: 2, v: 'é\t"😀' },
+  ];
+  await apply(first);
+  await apply([{ n: 1, v: 'newer' }], { second: 2, seq: 2 });
+  await apply([{ n: 1, v: 'earlier file' }], { second: 2 });
+  await apply(first);
+  await apply([{ n: 3, v: 'new ledger' }], { second: 9, stream: 'job@2' });
+  expect(await contents(index)).toEqual({ 1: { n: 1, v: 'newer' }, 2: first[3], 3: { n: 3, v: 'new ledger' } });
+  expect(await session.compare(rowFile([first[0], first[3], { n: 4 }]))).toEqual([
+    expect.stringMatching(/Document 1 in \S+ differs/),
+    expect.stringMatching(/Document 4 is missing/),
+  ]);
+});
+
+test('keeps composite keys apart, and rejects each record that has no id or does not fit', async () => {
+  const { index, apply, rejected } = await rig({ key: ['a', 'b.c'], mapping: { v: { type: 'byte' } } });
+  const good = ['{"a":"x,y","b":{"c":"z"}}', '{"a":"x","b":{"c":"y,z"}}'];
+  await apply([...good, { a: 'x' }, { a: 'x'.repeat(600), 'b.c': 1 }, { a: 'v', b: { c: 1 }, v: 999 }]);
+  expect(Object.keys(await contents(index))).toEqual(['["x,y","z"]', '["x","y,z"]']);
+  expect(rejected.map(({ reason }) => reason)).toEqual(
+    [/"b.c" is missing/, /512 bytes/, /\[v\]/].map((one) => expect.stringMatching(one)),
+  );
+});
+
+test('refuses records with no key, but gives log lines ids that a replay repeats', async () => {
+  const { index, apply } = await rig();
+  await expect(apply(rows(1), { key: undefined })).rejects.toThrow(/no key/);
+  for (const seq of [1, 2, 1])
+    await apply([{ line: 'same' }, { line: 'same' }], { key: undefined, sourceType: 'file', seq });
+  expect(await hitsOf(index)).toHaveLength(4);
+});
+
+test('writes nothing of a damaged file, and all of one too large to hold', async () => {
+  const { index, apply } = await rig({ mapping: { dynamic: false } });
+  const large = Array.from({ length: 10 }, (_, at) => ({ n: at % 9, at, text: 'x'.repeat(1e6) }));
+  async function* bytes() {
+    yield* rowFile(large).bytes();
+    throw new Error('damaged');
+  }
+  await expect(apply([], { bytes })).rejects.toThrow('damaged');
+  expect(await hitsOf(index)).toEqual([]);
+  await apply(large);
+  expect((await hitsOf(index)).map((hit) => hit._source.at).sort()).toEqual([1, 2, 3, 4, 5, 6, 7, 8, 9]);
+});
+
+test("another program's version or a write block is an error, not a bad record", async () => {
+  const { index, apply, rejected } = await rig();
+  await index.request('PUT', '/_doc/0?version_type=external&version=9000000000000000000', {});
+  await expect(apply(rows(1))).rejects.toThrow(/cannot be replaced/);
+  await index.request('PUT', '/_settings', { 'blocks.write': true });
+  await expect(apply(rows(2))).rejects.toMatchObject({ next: expect.stringContaining('write block') });
+  expect(rejected).toEqual([]);
+});
+
+test('429 for a request or an item means a pause, smaller requests and no loss', async () => {
+  const error = { type: 'rejected_execution_exception', reason: 'queue is full' };
+  const relay = await bulkRelay(({ nth, body, forward, response }) => {
+    if (nth > 2) return forward();
+    response.statusCode = nth === 1 ? 429 : 200;
+    const items = body.match(/"_id"/g).map(() => ({ index: { status: 429, error } }));
+    return JSON.stringify(nth === 1 ? { error } : { items });
+  });
+  const { index, apply } = await rig({ url: relay.url });
+  const start = performance.now();
+  await apply(rows(40));
+  expect(performance.now() - start).toBeGreaterThan(140);
+  expect(relay.bulks.slice(0, 4).map((body) => body.match(/"_id"/g)?.length)).toEqual([40, 20, 10, 13]);
+  expect(await contents(index)).toEqual(numbered(40));
+});
+
+test.each([
+  ['lacks an item', (items) => items.slice(1)],
+  [
+    'has a shard that is down',
+    (items) => [{ index: { status: 503, error: { type: 'unavailable_shards_exception' } } }, items[1]],
+  ],
+])('a reply that %s fails the file', async (_, tamper) => {
+  const relay = await bulkRelay(async ({ forward }) =>
+    JSON.stringify({ items: tamper(JSON.parse(await forward()).items) }),
+  );
+  await expect((await rig({ url: relay.url })).apply(rows(2))).rejects.toMatchObject({ kind: 'transient' });
+});
+
+test('requests stay within maxBulkBytes, and are halved for a server that takes less', async () => {
+  const relay = await bulkRelay(({ body, forward, response }) =>
+    body.length > 600 ? void response.writeHead(413).end() : forward(),
+  );
+  const { index, apply, rejected } = await rig({ url: relay.url, maxBulkBytes: '1KB' });
+  await apply([...rows(30), { n: 99, text: 'x'.repeat(700) }]);
+  expect(Math.max(...relay.bulks.map((body) => body.length))).toBeLessThanOrEqual(1024);
+  expect(await contents(index)).toEqual(numbered(30));
+  expect(rejected).toMatchObject([{ name: '99' }]);
+});
+
+test('keeps to maxRecordsPerSecond', async () => {
+  const { index, apply } = await rig({ maxRecordsPerSecond: 100 });
+  const start = performance.now();
+  await apply(rows(60));
+  expect(performance.now() - start).toBeGreaterThan(490);
+  expect(await hitsOf(index)).toHaveLength(60);
+});
+
+test('copies an index with its ids, routing and bytes into a new one', async () => {
+  const from = await scratchIndex({ mappings: { dynamic: false } });
+  const text = '{"n":9007199254740993,\t"price":1.10,"origin":{"_id":"長"}}';
+  await put(from, { 'a"/é': text }, { routing: 'r' });
+  await put(from, numbered(3));
+  const to = { url: from.url, name: `${family().prefix}-copy` };
+  const mapping = { dynamic: false, properties: { n: { type: 'keyword' } } };
+  const job = project({ source: { index: from.name }, destination: { index: to.name, mapping } });
+  expect(await job.call('check')).toContain('will be created');
+  for (const command of ['run', 'run', 'verify']) await job.call(command);
+  expect(await stored(to, 'a"/é', '?routing=r')).toBe(text);
+  await call('POST', `${to.name}/_refresh`);
+  expect((await call('GET', `${to.name}/_count?q=_routing:r`)).count).toBe(1);
+  expect((await call('GET', `${to.name}/_count`)).count).toBe(4);
+  expect((await call('GET', `${to.name}/_mapping`))[to.name].mappings.properties).toEqual(mapping.properties);
+});
+
+test('keeps an index in step with a table', async () => {
+  const [database, index] = [await scratchDatabase(), await scratchIndex()];
+  await database.sql(`create table items (id bigint primary key, v int, price numeric(5,2));
+    insert into items values (9007199254740993, 1, 1.10), (2, 2, 2)`);
+  const source = { type: 'postgres', url: database.url, table: 'items' };
+  const job = project({ source, cursor: { field: 'v' }, destination: { index: index.name } });
+  await job.call('run');
+  await database.sql('update items set v = 3, price = 3 where id = 2');
+  await job.call('run');
+  expect(await stored(index, '9007199254740993')).toBe('{"id":9007199254740993,"v":1,"price":1.10}');
+  expect(await stored(index, '2')).toBe('{"id":2,"v":3,"price":3.00}');
+  await index.request('DELETE', '/_doc/2');
+  expect(await job.call('verify', 1)).toContain('Document 2 is missing');
+});
