@@ -93,7 +93,10 @@ export async function agree(consequence: string, yes: boolean | undefined): Prom
     throw new FerryError('usage', consequence, { next: 'Nothing is changed. To go ahead, add --yes.' });
   const terminal = createInterface({ input: process.stdin, output: process.stderr });
   const closed = new Promise<void>((done) => terminal.once('close', done));
-  const answer = await Promise.race([terminal.question(`${consequence} Go ahead? [y/N] `).catch(() => undefined), closed]);
+  const answer = await Promise.race([
+    terminal.question(`${consequence} Go ahead? [y/N] `).catch(() => undefined),
+    closed,
+  ]);
   terminal.close();
   if (answer === undefined) note('');
   if (!/^y(es)?$/i.test(answer?.trim() ?? '')) throw new FerryError('refused', 'Nothing is changed.');

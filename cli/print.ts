@@ -54,7 +54,10 @@ export function printFailure({ message, next }: Failure, job?: string): void {
 /** A backlog can have a failure for each of its slices. */
 export function firstFew(failures: Failure[]): Failure[] {
   if (failures.length <= MAX_FAILURES) return failures;
-  const rest = { message: `And ${failures.length - MAX_FAILURES} more.`, next: '`ferry status --json` lists them all.' };
+  const rest = {
+    message: `And ${failures.length - MAX_FAILURES} more.`,
+    next: '`ferry status --json` lists them all.',
+  };
   return [...failures.slice(0, MAX_FAILURES), rest];
 }
 
