@@ -26,6 +26,11 @@ const REPLY_FIELDS = 'items.*.status,items.*.error';
 const ABOUT_THE_DOCUMENT = /^(mapper|document_parsing|strict_dynamic|routing_missing|illegal_argument|parse)/;
 const ABOUT_THE_INDEX = /write index|data streams?\b|op_type of create|pipeline with id|Limit of total fields/;
 
+/** A reason may end by quoting the document's own text. */
+function isAboutTheDocument(reason: string): boolean {
+  return ABOUT_THE_DOCUMENT.test(reason) && !ABOUT_THE_INDEX.test(reason.replace(/Preview of field.*/s, ''));
+}
+
 export function bytesOf({ action, body }: Write): number {
   return action.length + body.length + 2;
 }
@@ -113,8 +118,7 @@ export class Bulk {
       if (outcome.status < 300 && !outcome.error) continue;
       const [item, reason, { status }] = [items[at] as Item, explain(outcome.error), outcome];
       if (status === 409 || reason.startsWith('document_missing')) results.conflicts.push({ item, reason });
-      else if (status === 400 && ABOUT_THE_DOCUMENT.test(reason) && !ABOUT_THE_INDEX.test(reason))
-        results.unfit.push({ item, reason });
+      else if (status === 400 && isAboutTheDocument(reason)) results.unfit.push({ item, reason });
       else if (status === 429) {
         again.push(item);
         error ??= refusal(server, status, outcome.error);

@@ -57,7 +57,7 @@ export class Updater implements Mode {
   async apply(file: RowFile, options: ApplyOptions): Promise<void> {
     await this.#shared.once(file, () => this.#prepare());
     for await (const group of inGroups(updatesIn(checked(file)), this.#shared.settings.maxBulkBytes)) {
-      let stale = await this.#write(group, options);
+      let stale = await this.#write(group, options, 'redo');
       for (let round = 0; stale.length > 0; round++) {
         if (round === MAX_ROUNDS) throw keepsChanging(stale[0] as Update);
         await sleep(round * ROUND_PAUSE_MS * Math.random(), undefined, { signal: options.signal });
@@ -110,8 +110,11 @@ export class Updater implements Mode {
     });
   }
 
-  /** Gives those that were not written because their documents have changed or gone. */
-  async #write(updates: Update[], { signal, reject }: ApplyOptions): Promise<Update[]> {
+  /**
+   * Gives those that must be worked out again, since their documents have changed or gone. A staged one that does not
+   * fit the mapping gets that chance too: the hook may have been corrected since.
+   */
+  async #write(updates: Update[], { signal, reject }: ApplyOptions, ifUnfit: 'redo' | 'reject'): Promise<Update[]> {
     const { cluster, bulk } = this.#shared;
     // Asked each time, since a write would bring back an index that was deleted.
     const query = { ignore_unavailable: 'true', expand_wildcards: 'open,closed' };
@@ -122,11 +125,11 @@ export class Updater implements Mode {
     for (const update of updates) (uuids.has(uuidIn(update.origin)) ? here : astray).push(update);
     for (const update of astray) update.astray = true;
     const { conflicts, unfit } = await bulk.send('/_bulk', here, signal);
-    if (unfit.length > 0)
+    if (ifUnfit === 'reject' && unfit.length > 0)
       await reject(
         unfit.map(({ item, reason }) => ({ record: Buffer.from(item.line, 'latin1'), name: nameOf(item), reason })),
       );
-    return astray.concat(conflicts.map(({ item }) => item));
+    return astray.concat([...conflicts, ...(ifUnfit === 'redo' ? unfit : [])].map(({ item }) => item));
   }
 
   async #redo(stale: Update[], redo: Redo, options: ApplyOptions): Promise<Update[]> {
@@ -147,7 +150,7 @@ export class Updater implements Mode {
     );
     let again: Update[] = [];
     for await (const group of inGroups(updatesIn(fresh), this.#shared.settings.maxBulkBytes))
-      again = again.concat(await this.#write(group, options));
+      again = again.concat(await this.#write(group, options, 'reject'));
     return again;
   }
 }

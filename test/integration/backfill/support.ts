@@ -14,11 +14,13 @@ export function project({ source, destination, hook, ...rest }) {
   const cwd = tempFolder();
   const search = { type: 'elasticsearch', url: searchUrl() };
   const job = { source: { ...search, ...source }, destination: { ...search, ...destination }, ...rest };
-  if (hook) writeFileSync(join(cwd, 'hooks.mjs'), `export default { record(r) { ${hook} } };`);
+  const setHook = (body) => writeFileSync(join(cwd, 'hooks.mjs'), `export default { record(r) { ${body} } };`);
+  if (hook) setHook(hook);
   writeFileSync(join(cwd, 'job.yml'), stringify({ ...job, hooks: hook && './hooks.mjs' }));
   const start = (command, ...flags) => ferry([command, 'job.yml', ...flags], { cwd });
   return {
     start,
+    setHook,
     /** Gives all that it printed. */
     async call(command, code = 0) {
       const { stdout, stderr, ...result } = await start(command);

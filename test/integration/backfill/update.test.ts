@@ -172,9 +172,21 @@ test('an index that was deleted is not made again, and one made anew gets no sta
   expect(await call('GET', `${names[1]}/_source/1`)).toEqual({ n: 7, twice: 14 });
 });
 
-test('a value that the mapping refuses stops the job, naming the document', async () => {
+test('a value that the mapping refuses stops the job until the hook is corrected', async () => {
   const index = await scratchIndex();
   await put(index, { bad: { n: 1 } });
   const job = updating(index, { hook: 'r.twice = "many";', destination: { mapping: { twice: { type: 'long' } } } });
   expect(await job.call('run', 1)).toMatch(/cannot take record bad in .*twice/);
+  job.setHook(DOUBLE);
+  await job.call('run');
+  expect(await contents(index)).toEqual({ bad: { n: 1, twice: 2 } });
+});
+
+test('with quarantine, such a value keeps no other document back', async () => {
+  const index = await scratchIndex({ mappings: { properties: { twice: { type: 'byte' } } } });
+  await put(index, { bad: { n: 100 }, good: { n: 1 } });
+  const job = updating(index, { onBadRecord: 'quarantine' });
+  await job.call('run');
+  expect(await contents(index)).toEqual({ bad: { n: 100 }, good: { n: 1, twice: 2 } });
+  expect(job.quarantined()).toMatchObject([{ key: `bad in ${index.name}`, record: { merged: { twice: 200 } } }]);
 });
