@@ -11,6 +11,7 @@ export interface Address {
   password: string;
   database: string;
   ssl: SslOptions | undefined;
+  allowPublicKeyRetrieval: boolean;
 }
 
 /** In lower case and without `-` or `_`, since every client spells them differently. */
@@ -21,6 +22,7 @@ const OPTIONS = new Map(
     cert: ['sslcert'],
     key: ['sslkey'],
     socket: ['socket', 'socketpath'],
+    fetchKey: ['allowpublickeyretrieval'],
     ignored: ['charset', 'characterencoding', 'useunicode', 'servertimezone', 'timezone', 'parsetime'],
   }).flatMap(([option, spellings]) => spellings.map((spelling) => [spelling, option])),
 );
@@ -40,7 +42,7 @@ export function addressOf(text: string, ca: string | undefined): Address {
     // A misspelt sslmode must not leave the connection unencrypted.
     if (!option) {
       throw new FerryError('usage', `The MySQL URL has the unknown option "${name}".`, {
-        next: 'Use sslmode, sslrootcert, sslcert, sslkey or socket.',
+        next: 'Use sslmode, sslrootcert, sslcert, sslkey, socket or allowPublicKeyRetrieval.',
       });
     }
     options[option] = value;
@@ -55,6 +57,7 @@ export function addressOf(text: string, ca: string | undefined): Address {
     user: querystring.unescape(url.username),
     password: querystring.unescape(url.password),
     database: querystring.unescape(url.pathname.slice(1)),
+    allowPublicKeyRetrieval: /^(true|1)$/i.test(options.fetchKey ?? ''),
     ssl: off
       ? undefined
       : {

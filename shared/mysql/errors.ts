@@ -11,6 +11,7 @@ export const isServerError = (error: unknown): error is ServerError =>
 
 const ADVICE: [RegExp, string][] = [
   [/certificate|CERT/, 'Give the CA that signed its certificate as ca, and use a host name that it covers.'],
+  [/RSA public key/, 'Add ?sslmode=require to the URL or, on a network that you trust, ?allowPublicKeyRetrieval=true.'],
   [/insecure transport/, 'Add ?sslmode=require to the URL.'],
   [/NO_SSL_SUPPORT/, 'Turn on TLS at the server, or put sslmode=disable in the URL.'],
   [/ER_ACCESS_DENIED/, 'Check the user and password in the URL, and whether the account needs ?sslmode=require.'],

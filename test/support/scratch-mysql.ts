@@ -7,8 +7,8 @@ import { uniqueName } from './temp.ts';
 /** An empty MariaDB database that the caller drops, for use in `beforeAll`. */
 export async function createMysql(serverUrl = mysqlUrl()): Promise<Database> {
   const name = uniqueName();
-  await mysqlSql(serverUrl, `create database ${name}`);
-  const url = new URL(`/${name}`, serverUrl).href;
+  await mysqlSql(serverUrl, `create database ${name} character set utf8mb4`);
+  const url = new URL(`/${name}`, serverUrl).href + new URL(serverUrl).search;
   return {
     name,
     url,
