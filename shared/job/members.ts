@@ -4,6 +4,9 @@ import type { TableSettings } from './tables.ts';
 
 // A job with `tables` runs as one member job a table. A member's name is `JOB/TABLE`, and its ledger lies in the job's.
 
+/** What a row destination keeps in its database, which may be another job's source. */
+const OWN_TABLE = /(^|\.)ferry_(streams|waiting)$/;
+
 export function tablesOf({ source, table }: Job): TableSettings[] | undefined {
   return table === undefined && 'tables' in source ? (source.tables as TableSettings[] | undefined) : undefined;
 }
@@ -30,7 +33,7 @@ export function chooseTables(entries: TableSettings[], found: string[]): { chose
   const excluded = names.filter((name) => name.startsWith('!')).map((name) => name.slice(1));
   const wanted = excluded.length === names.length ? ['*'] : names.filter((name) => !name.startsWith('!'));
   const takes = (patterns: string[], table: string): boolean => patterns.some((pattern) => matches(pattern, table));
-  const chosen = found.filter((table) => takes(wanted, table) && !takes(excluded, table));
+  const chosen = found.filter((table) => takes(wanted, table) && !takes(excluded, table) && !OWN_TABLE.test(table));
   // A pattern may wait for its first table, as long as the job has something to do.
   const required = chosen.length > 0 ? wanted.filter((name) => !name.includes('*')) : wanted;
   return { chosen, unmatched: required.filter((pattern) => !found.some((table) => matches(pattern, table))) };
