@@ -1,17 +1,30 @@
 import { randomBytes } from 'node:crypto';
-import { type FileHandle, link, mkdir, open, readdir, readFile, rename, rm, rmdir, unlink } from 'node:fs/promises';
+import {
+  access,
+  type FileHandle,
+  link,
+  mkdir,
+  open,
+  readdir,
+  readFile,
+  rename,
+  rm,
+  rmdir,
+  unlink,
+} from 'node:fs/promises';
 import { dirname, join, resolve } from 'node:path';
 import pMap from 'p-map';
 import { makeFolder, readChunks, syncFolder, writeAll } from '../disk.ts';
 import { codeOf, FerryError, messageOf } from '../errors.ts';
-import { type BlobWriter, MissingBlob, type Store, type Versioned } from './store.ts';
+import { type BlobWriter, MissingBlob, type Store, StoreFull, type Versioned } from './store.ts';
 
 // A record is a folder that holds `VERSION.json` and an empty `current-VERSION`. Renaming that marker is the
 // conditional write: one writer finds the old name, and no lock is left behind by a process that is killed.
 const MARKER = 'current-';
-/** Records are assembled and taken apart under this prefix, so that they come and go in one step. */
-const HIDDEN = '.tmp-';
+/** Records are assembled and taken apart in this folder, so that they come and go in one step. */
+const DRAFTS = '.drafts';
 const MAX_REREADS = 100;
+const MAX_REWRITES = 20;
 
 const unique = (): string => randomBytes(9).toString('hex');
 
@@ -33,6 +46,7 @@ async function writeDurably(path: string, body: Buffer): Promise<void> {
 class DirectoryStore implements Store {
   readonly location: string;
   readonly #root: string;
+  #draftsCleared: Promise<unknown> | undefined;
 
   constructor(location: string) {
     this.location = location;
@@ -57,14 +71,30 @@ class DirectoryStore implements Store {
 
   put(key: string, body: Buffer, version: string | undefined): Promise<string | undefined> {
     const folder = join(this.#root, key);
-    return this.#explain(() => (version ? this.#replace(folder, body, version) : this.#create(folder, body)));
+    return this.#explain(async () => {
+      // A draft that cannot be cleared takes a little space, and stops nothing.
+      this.#draftsCleared ??= this.#clearDrafts().catch(() => {});
+      await this.#draftsCleared;
+      return version ? this.#replace(folder, body, version) : this.#inFolder(folder, () => this.#create(folder, body));
+    });
+  }
+
+  /** Takes away what killed processes left. A live one that loses its draft writes it again. */
+  async #clearDrafts(): Promise<void> {
+    const drafts = join(this.#root, DRAFTS);
+    for (const name of await readdir(drafts)) await unless(['ENOENT'], this.#removeWhole(join(drafts, name)));
+  }
+
+  async #newDraft(): Promise<string> {
+    await makeFolder(join(this.#root, DRAFTS), 0o700);
+    return join(this.#root, DRAFTS, unique());
   }
 
   async #create(folder: string, body: Buffer): Promise<string | undefined> {
     const version = unique();
-    const draft = join(dirname(folder), HIDDEN + version);
+    const draft = await this.#newDraft();
     await makeFolder(dirname(folder), 0o700);
-    await mkdir(draft, { recursive: true });
+    await mkdir(draft);
     try {
       await (await open(join(draft, MARKER + version), 'wx')).close();
       await writeDurably(join(draft, `${version}.json`), body);
@@ -130,24 +160,29 @@ class DirectoryStore implements Store {
     const [source, target] = [join(this.#root, from), join(this.#root, to)];
     try {
       // Blobs never change, so a second name is as good as a copy.
-      await this.#inFolder(target, () => link(source, target)).catch(async (error) => {
-        if (codeOf(error) !== 'EEXIST') throw error;
-        const draft = join(dirname(target), HIDDEN + unique());
-        await link(source, draft);
-        await rename(draft, target);
-        await rm(draft, { force: true });
-      });
+      await this.#inFolder(target, () =>
+        link(source, target).catch(async (error) => {
+          if (codeOf(error) === 'ENOENT') await access(source).catch(() => Promise.reject(new MissingBlob(from)));
+          if (codeOf(error) !== 'EEXIST') throw error;
+          const draft = await this.#newDraft();
+          await link(source, draft);
+          await rename(draft, target);
+          await rm(draft, { force: true });
+        }),
+      );
       await syncFolder(dirname(target));
     } catch (error) {
-      throw codeOf(error) === 'ENOENT' ? new MissingBlob(from) : this.#failure(error);
+      throw error instanceof MissingBlob ? error : this.#failure(error);
     }
   }
 
   list(prefix: string): Promise<string[]> {
     return this.#explain(async () => {
-      const entries = (await unless(['ENOENT'], readdir(join(this.#root, prefix), { withFileTypes: true }))) ?? [];
+      const entries = await unless(['ENOENT'], readdir(join(this.#root, prefix), { withFileTypes: true }));
+      // An empty folder has no key by which it could be removed, and would slow every later listing.
+      if (entries?.length === 0) await rmdir(join(this.#root, prefix)).catch(() => {});
       const keys = await pMap(
-        entries.filter(({ name }) => !name.startsWith(HIDDEN)),
+        entries?.filter(({ name }) => name !== DRAFTS) ?? [],
         (entry) =>
           entry.isDirectory() && !entry.name.endsWith('.json')
             ? this.list(`${prefix}${entry.name}/`)
@@ -161,30 +196,26 @@ class DirectoryStore implements Store {
   remove(keys: string[]): Promise<void> {
     return this.#explain(async () => {
       const paths = keys.map((key) => join(this.#root, key));
-      await pMap(
-        paths,
-        (path) => unless(['ENOENT'], path.endsWith('.json') ? this.#removeRecord(path) : unlink(path)),
-        {
-          concurrency: 16,
-        },
-      );
+      await pMap(paths, (path) => unless(['ENOENT'], path.endsWith('.json') ? this.#removeWhole(path) : unlink(path)), {
+        concurrency: 16,
+      });
       for (const folder of new Set(paths.map(dirname))) await rmdir(folder).catch(() => {});
     });
   }
 
-  async #removeRecord(folder: string): Promise<void> {
-    const hidden = join(dirname(folder), HIDDEN + unique());
-    await rename(folder, hidden);
+  async #removeWhole(path: string): Promise<void> {
+    const hidden = await this.#newDraft();
+    await rename(path, hidden);
     await rm(hidden, { recursive: true, force: true, maxRetries: 3 });
   }
 
-  /** `remove` takes empty folders away, so one may go between being made and being used. */
+  /** Empty folders and drafts are taken away, so one may go between being made and being used. */
   async #inFolder<T>(path: string, work: () => Promise<T>): Promise<T> {
     for (let tries = 1; ; tries++) {
       try {
         return await work();
       } catch (error) {
-        if (codeOf(error) !== 'ENOENT' || tries > 3) throw error;
+        if (codeOf(error) !== 'ENOENT' || tries > MAX_REWRITES) throw error;
         await unless(['ENOENT'], makeFolder(dirname(path), 0o700));
       }
     }
@@ -197,7 +228,7 @@ class DirectoryStore implements Store {
   #failure(error: unknown): FerryError {
     if (error instanceof FerryError) return error;
     const full = codeOf(error) === 'ENOSPC' || codeOf(error) === 'EDQUOT';
-    return new FerryError(
+    return new (full ? StoreFull : FerryError)(
       'refused',
       `The staging folder ${this.location} ${full ? 'is full' : 'cannot be used'}: ${messageOf(error)}.`,
       {

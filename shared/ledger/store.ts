@@ -1,3 +1,5 @@
+import { FerryError } from '../errors.ts';
+
 export interface Versioned {
   body: Buffer;
   version: string;
@@ -36,6 +38,9 @@ export interface Store {
   /** Missing keys are no error. */
   remove(keys: string[]): Promise<void>;
 }
+
+/** The store has no room for a write. */
+export class StoreFull extends FerryError {}
 
 export class MissingBlob extends Error {
   constructor(key: string) {

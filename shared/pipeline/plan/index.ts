@@ -1,8 +1,10 @@
-import { toFailure } from '../../errors.ts';
+import { kindOf, toFailure } from '../../errors.ts';
 import type { WindowInfo } from '../../formats/output.ts';
-import type { PlanNotes } from '../../ledger/records.ts';
+import type { Head, PlanNotes } from '../../ledger/records.ts';
 import { type Context, reportFailure } from '../context.ts';
 import type { PlanTask } from '../tasks.ts';
+import { PROMPT_RETRIES_MS } from '../timing.ts';
+import { uniqueId } from '../worker.ts';
 import { planManual } from './manual.ts';
 import { countLeftOut, isStagingFull, planNext } from './next.ts';
 import { prune } from './prune.ts';
@@ -15,23 +17,46 @@ export interface Planned extends WindowInfo {
   records: number;
 }
 
+/** Tries again at once after a fault that may pass, such as a dropped connection. */
+async function promptly<T>({ worker }: Context, work: (isRetry: boolean) => Promise<T>): Promise<T> {
+  for (let retries = 0; ; retries++) {
+    try {
+      return await work(retries > 0);
+    } catch (error) {
+      const wait = PROMPT_RETRIES_MS[retries];
+      if (wait === undefined || kindOf(error) !== 'transient' || worker.signal.aborted) throw error;
+      await worker.sleep(wait);
+    }
+  }
+}
+
 /**
  * Sends unfinished work again, opens a window and tidies up. Returns the window, if there was anything to export.
  * A manual window that cannot be planned throws; any other failure to plan is noted in the ledger.
  */
 export async function plan(context: Context, task: PlanTask): Promise<Planned | undefined> {
+  // Pruning comes first: it frees the space that a full disk needs for all else. If it fails, open work still goes on.
+  const pruning = task.open === 'next' || task.open === 'behind' ? prune(context) : undefined;
+  await pruning?.catch(() => {});
   const head = await redrive(context, task.redrive);
-  if (typeof task.open === 'object') return planManual(context, task.open);
+  await pruning;
+  const { open } = task;
+  if (typeof open === 'object') return promptly(context, () => planManual(context, open));
   if (task.open === 'none') return undefined;
-  // Pruning comes first: it frees the space that a full disk needs for all else.
-  await prune(context, head);
   if (head.paused || (task.open === 'behind' && !head.behind)) return undefined;
 
   const notes: PlanNotes = { at: context.worker.now() };
   let planned: Planned | undefined;
   try {
-    ({ planned, heldBy: notes.heldBy } = await planNext(context, head, task));
-    const [leftOut] = await Promise.all([countLeftOut(context), recheck(context, head)]);
+    // With an id, a retry finds the window that a failed try did open.
+    const request = { ...task, id: task.id ?? uniqueId(context.worker) };
+    const latest = async (isRetry: boolean): Promise<Head> => (isRetry ? context.ledger.head() : head);
+    const next = await promptly(context, async (isRetry) => planNext(context, await latest(isRetry), request));
+    ({ planned, heldBy: notes.heldBy } = next);
+    const [leftOut] = await Promise.all([
+      promptly(context, () => countLeftOut(context)),
+      promptly(context, async (isRetry) => recheck(context, await latest(isRetry))),
+    ]);
     Object.assign(notes, leftOut);
   } catch (error) {
     if (context.worker.signal.aborted) return planned;

@@ -55,9 +55,13 @@ async function sweepStaged({ ledger, store }: Context, head: Head): Promise<void
   await store.remove((await store.list(ledger.keys.allStaged)).filter((key) => isClosed(windowOfKey(key))));
 }
 
-/** Removes only what belongs to closed windows, which never open again. */
-export async function prune(context: Context, head: Head): Promise<void> {
-  const { ledger, store, worker } = context;
+/** Removes what belongs to closed windows, which never open again, and backups that are no longer wanted. */
+export async function prune(context: Context): Promise<void> {
+  const { job, ledger, store, worker } = context;
+  const head = await ledger.head();
+  // A window's own backups can fill the disk before it is fully read.
+  for (const { number } of head.open.filter(({ state }) => state === 'reading' && job.backup.keep === 0))
+    await store.remove(await store.list(ledger.keys.folder('backup', number)));
   for (const shelf of ['backups', 'history'] as const) {
     const numbers = expiredWindows(context, head, shelf);
     if (numbers.length === 0) continue;

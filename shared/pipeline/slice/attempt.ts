@@ -5,7 +5,7 @@ import type { BlobWriter } from '../../ledger/store.ts';
 import type { Context } from '../context.ts';
 import type { SliceRef } from '../tasks.ts';
 import { uniqueId } from '../worker.ts';
-import { toBytes } from './keys.ts';
+import { sealed, toBytes } from './keys.ts';
 
 /** Small files are made durable side by side while the read goes on. */
 const CLOSES_IN_FLIGHT = 16;
@@ -76,7 +76,7 @@ export class Attempt {
     if (keys.length === 0) return;
     if (!this.#keys) {
       const key = this.#newKey('keys', 'keys');
-      this.#keys = { key, blob: this.#create(key) };
+      this.#keys = { key, blob: this.#create(key, sealed) };
     }
     await this.#keys.blob.write(toBytes(keys));
   }
@@ -108,8 +108,8 @@ export class Attempt {
     return key;
   }
 
-  #create(key: string): BlobWriter {
-    const blob = this.#context.store.createBlob(key);
+  #create(key: string, wrap = (blob: BlobWriter): BlobWriter => blob): BlobWriter {
+    const blob = wrap(this.#context.store.createBlob(key));
     this.#unfinished.add(blob);
     return blob;
   }

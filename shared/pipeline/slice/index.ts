@@ -2,6 +2,7 @@ import { describeRange } from '../../cursor.ts';
 import { FerryError, kindOf, toFailure } from '../../errors.ts';
 import type { Counts } from '../../formats/output.ts';
 import type { Commit, Slice, SliceResult, WindowRecord } from '../../ledger/records.ts';
+import { StoreFull } from '../../ledger/store.ts';
 import type { Piece } from '../../sources/source.ts';
 import { type Context, reportFailure } from '../context.ts';
 import { checkIdentity } from '../plan/identity.ts';
@@ -11,6 +12,7 @@ import { END_SLICE, editWindow, type Found, findSlice, scopeOf } from '../window
 import { Attempt } from './attempt.ts';
 import { stageCopies } from './copies.ts';
 import { stageEnd } from './end.ts';
+import { blobsOfSlice } from './leftovers.ts';
 import { stageRecords } from './records.ts';
 
 /** Every intent and receipt rewrites the slice's list of files, so the list is kept short. */
@@ -84,6 +86,12 @@ async function split({ context, window, slice }: Work, wanted: number): Promise<
   });
 }
 
+/** What killed attempts staged may be what fills the disk. A slice that is replaced by itself is rid of them. */
+async function isCrowdedOut({ context, task, slice }: Work, error: unknown): Promise<boolean> {
+  const isPlain = !slice.span && !slice.copyOf && slice.id !== END_SLICE;
+  return error instanceof StoreFull && isPlain && (await blobsOfSlice(context, task)).length > 0;
+}
+
 /** Tries the slice until there is something to commit. */
 async function produce(work: Work): Promise<{ commit: Commit; attempt: Attempt }> {
   const { context, task, limit } = work;
@@ -103,6 +111,10 @@ async function produce(work: Work): Promise<{ commit: Commit; attempt: Attempt }
         if (pieces.length > 1) return { attempt, commit: { attempt: attempt.id, pieces } };
         work.canSplit = false;
         continue;
+      }
+      if (await isCrowdedOut(work, error)) {
+        const { from, to, part, records } = work.slice;
+        return { attempt, commit: { attempt: attempt.id, pieces: [{ from, to, part, records }] } };
       }
       const wait = PROMPT_RETRIES_MS[retries++];
       if (wait === undefined || kindOf(error) !== 'transient' || limit.isOver()) throw error;

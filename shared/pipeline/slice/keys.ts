@@ -1,10 +1,13 @@
+import { createHash } from 'node:crypto';
 import type { Packed } from '../../batch.ts';
-import type { Store } from '../../ledger/store.ts';
+import { FerryError } from '../../errors.ts';
+import { type BlobWriter, MissingBlob, type Store } from '../../ledger/store.ts';
 
 // A record's key is stored as 8 bytes, little-endian: 48 bits of hash for what the record is, above 16 for where it
-// lives. Stored ledgers depend on this hash.
+// lives. Stored ledgers depend on this hash. A blob of keys ends with their SHA-256.
 
 const KEY_BYTES = 8;
+const DIGEST_BYTES = 32;
 const PLACE_BITS = 16n;
 
 function mix(hash: number): number {
@@ -34,15 +37,42 @@ export function toBytes(keys: BigUint64Array): Buffer {
   return Buffer.from(keys.buffer, keys.byteOffset, keys.byteLength);
 }
 
+/** Ends a blob of keys with their digest. */
+export function sealed(blob: BlobWriter): BlobWriter {
+  const hash = createHash('sha256');
+  return {
+    write: (chunk) => {
+      hash.update(chunk);
+      return blob.write(chunk);
+    },
+    close: () => blob.write(hash.digest()).then(() => blob.close()),
+    abort: () => blob.abort(),
+  };
+}
+
+function damaged(store: Store, blob: string, how: string): FerryError {
+  return new FerryError('refused', `The list of exported keys ${blob} in ${store.location} ${how}.`, {
+    next: 'Restore it from a backup. Without one, `ferry retry --abandon WINDOW` ends the search for late records there.',
+  });
+}
+
+/** Fails on a damaged blob, since every key that it lost would have its record sent again. */
 export async function* readKeys(store: Store, blobs: string[]): AsyncIterable<BigUint64Array> {
   for (const blob of blobs) {
+    const hash = createHash('sha256');
     let rest: Buffer = Buffer.alloc(0);
-    for await (const chunk of store.readBlob(blob)) {
-      const bytes = Buffer.concat([rest, chunk]);
-      const keys = new BigUint64Array(Math.floor(bytes.length / KEY_BYTES));
-      rest = bytes.subarray(bytes.copy(toBytes(keys)));
-      yield keys;
+    try {
+      for await (const chunk of store.readBlob(blob)) {
+        const bytes = Buffer.concat([rest, chunk]);
+        const keys = new BigUint64Array(Math.floor(Math.max(0, bytes.length - DIGEST_BYTES) / KEY_BYTES));
+        rest = bytes.subarray(bytes.copy(toBytes(keys)));
+        hash.update(toBytes(keys));
+        yield keys;
+      }
+    } catch (error) {
+      throw error instanceof MissingBlob ? damaged(store, blob, 'is missing') : error;
     }
+    if (!hash.digest().equals(rest)) throw damaged(store, blob, 'does not match its checksum');
   }
 }
 

@@ -68,12 +68,14 @@ export async function finishSlice(
 
 /** Every slice has its commit by now, which fences all other attempts: what they staged can go. */
 async function clearStaged({ ledger, store }: Context, { info, slices }: WindowRecord): Promise<void> {
-  const kept = new Set<string | undefined>();
+  const kept = new Set(slices.map(({ result }) => result?.keys));
   for (const { id } of slices.filter(({ unconfirmed }) => unconfirmed)) {
     const commit = await ledger.read<Commit>(ledger.keys.commit(info.number, id));
     if (commit && 'files' in commit) for (const { blob } of commit.files) kept.add(blob);
   }
-  await store.remove((await store.list(ledger.keys.folder('staged', info.number))).filter((key) => !kept.has(key)));
+  const areas = ['staged', 'keys'] as const;
+  const found = await Promise.all(areas.map((area) => store.list(ledger.keys.folder(area, info.number))));
+  await store.remove(found.flat().filter((key) => !kept.has(key)));
 }
 
 /** An ordered window waits for those before it. */

@@ -1,6 +1,7 @@
 import { kindOf, toFailure } from '../../errors.ts';
 import type { Commit, Delivery, Slice, WindowRecord } from '../../ledger/records.ts';
 import { type Context, reportFailure } from '../context.ts';
+import { blobsOfSlice } from '../slice/leftovers.ts';
 import type { UploadTask } from '../tasks.ts';
 import { nextRetry, timeLimit } from '../timing.ts';
 import { applyCommit, editWindow, type Found, findSlice } from '../window.ts';
@@ -46,6 +47,7 @@ async function deliverSlice(
 async function advance(context: Context, task: UploadTask, found: Found, commit: Commit): Promise<void> {
   const { entry } = found;
   const unapplied = found.slice?.state === 'reading';
+  if (unapplied && 'pieces' in commit) await context.store.remove(await blobsOfSlice(context, task));
   const staged = unapplied
     ? await editWindow(context, entry, (current) => applyCommit(current, task.slice, commit))
     : found.window;

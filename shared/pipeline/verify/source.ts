@@ -1,6 +1,6 @@
 import pMap from 'p-map';
 import { describeKey } from '../../batch.ts';
-import { type CursorKind, compareCursors, describeRange, overlaps, type Range } from '../../cursor.ts';
+import { type CursorKind, compareCursors, covers, describeRange, overlaps, type Range } from '../../cursor.ts';
 import type { Head, Slice, WindowRecord } from '../../ledger/records.ts';
 import type { Scope } from '../../sources/source.ts';
 import { commandFor, rangeFlags } from '../command.ts';
@@ -20,6 +20,12 @@ interface Segment extends Scope {
   unknown?: string | undefined;
 }
 
+interface Found {
+  extra: number;
+  gone: number;
+  names: string[];
+}
+
 type Order = (a: string | undefined, b: string | undefined) => number;
 
 function toSegment(window: WindowRecord, slice: Slice): Segment {
@@ -34,6 +40,14 @@ function toSegment(window: WindowRecord, slice: Slice): Segment {
     tracked,
     unknown,
   };
+}
+
+/** All of a window as one segment, unless it has no slices. */
+function wholeOf(window: WindowRecord): Segment | undefined {
+  const parts = dataSlices(window).map((slice) => toSegment(window, slice));
+  const records = parts.reduce((sum, part) => sum + part.records, 0);
+  const unknown = parts.find((part) => part.unknown)?.unknown;
+  return parts[0] && { ...parts[0], to: parts.at(-1)?.to, records, unknown, keys: parts.flatMap(({ keys }) => keys) };
 }
 
 /** After a rewind, a range counts as the latest window that read it has it. */
@@ -84,18 +98,22 @@ function segmentsOf(audit: Audit, head: Head, windows: WindowRecord[], kind: Cur
   if (!kind) {
     // Only the latest full export can still match the source.
     const latest = windows.find(({ info }) => info.kind === 'next');
-    const parts = latest ? dataSlices(latest).map((slice) => toSegment(latest, slice)) : [];
-    const records = parts.reduce((sum, part) => sum + part.records, 0);
-    const unknown = parts.find((part) => part.unknown)?.unknown;
-    return parts.slice(0, 1).map((first) => ({ ...first, records, unknown, keys: parts.flatMap(({ keys }) => keys) }));
+    const whole = latest && wholeOf(latest);
+    return whole ? [whole] : [];
   }
   const order: Order = (a, b) =>
     a === undefined || b === undefined ? Number(b === undefined) - Number(a === undefined) : compareCursors(kind, a, b);
-  const standing = standingSegments(windows, head.position, order);
-  const pruned = windows.length < head.nextWindow - 1;
+  // Windows are pruned in the order they closed. Behind the first that is gone, a gap is no sign of a loss.
+  const unbroken = windows.filter(({ info }, index) => info.number === head.nextWindow - 1 - index);
+  const pruned = unbroken.length < head.nextWindow - 1;
+  const scheduled = unbroken.filter(({ info }) => info.kind === 'next');
   const from = pruned
-    ? (standing[0] ?? { from: head.position }).from
+    ? (standingSegments(scheduled, head.position, order)[0] ?? { from: head.position }).from
     : lowerBound(audit.context.job, { ...head, position: undefined }, kind).from;
+  const standing = standingSegments(unbroken, head.position, order).flatMap((segment) => {
+    if (!pruned || order(segment.from, from) >= 0) return [segment];
+    return order(segment.to, from) > 0 ? [{ ...segment, from, unknown: 'a part of it has left the ledger' }] : [];
+  });
   if (pruned && order(audit.options.from, from) < 0)
     audit.result.unchecked.push(`Up to ${from}, the windows have left the ledger.`);
   const { options } = audit;
@@ -108,10 +126,7 @@ function segmentsOf(audit: Audit, head: Head, windows: WindowRecord[], kind: Cur
     });
 }
 
-async function compareKeys(
-  { context }: Audit,
-  { keys, records, tracked, ...scope }: Segment,
-): Promise<{ extra: number; gone: number; names: string[] }> {
+async function compareKeys({ context }: Audit, { keys, records, tracked, ...scope }: Segment): Promise<Found> {
   const options = { tracked, signal: context.worker.signal };
   const found = { extra: 0, gone: 0, names: [] as string[] };
   for await (const { added, gone } of differences(context, scope, keys, records, options)) {
@@ -131,16 +146,26 @@ export async function verifySource(audit: Audit, head: Head, windows: WindowReco
   const { context, options, result } = audit;
   const { cursorKind, keyed } = await context.description();
   if (options.deep && !keyed) result.unchecked.push('The source has no key, so counts were compared. Set source.key.');
-  const compare = async (segment: Segment): Promise<{ extra: number; gone: number; names: string[] }> => {
+  const compare = async (segment: Segment): Promise<Found> => {
     if (options.deep && keyed) return compareKeys(audit, segment);
     const surplus = (await (await context.source()).count(segment)) - segment.records;
     return { extra: Math.max(0, surplus), gone: Math.max(0, -surplus), names: [] };
+  };
+  const manual = windows.filter(({ info, parameters }) => info.kind === 'manual' && !parameters).map(wholeOf);
+  const manualFinds = new Map<Segment, Promise<Found>>();
+  /** What a manual window has exported since is no longer missing. */
+  const compareWithManual = async (segment: Segment): Promise<Found> => {
+    const own = await compare(segment);
+    const again = manual.find((one) => cursorKind && one && !one.unknown && covers(cursorKind, one, segment));
+    if (own.extra === 0 || !again) return own;
+    const other = await (manualFinds.get(again) ?? manualFinds.set(again, compare(again)).get(again));
+    return other && other.extra < own.extra ? { ...other, gone: own.gone } : own;
   };
   const segments = segmentsOf(audit, head, windows, cursorKind);
   const concurrency = options.deep ? 1 : context.job.source.connections;
   const found = await pMap(
     segments,
-    async (segment) => ({ segment, ...(segment.unknown ? undefined : await compare(segment)) }),
+    async (segment) => ({ segment, ...(segment.unknown ? undefined : await compareWithManual(segment)) }),
     { concurrency },
   );
   for (const { segment, extra, gone, names = [] } of found) {

@@ -1,0 +1,133 @@
+import { readdirSync, readFileSync, unlinkSync, watch } from 'node:fs';
+import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { expect, it, onTestFinished } from 'vitest';
+import type { Delivery, Lease } from '../../../shared/ledger/records.ts';
+import { startPostgres } from '../../servers/postgres.ts';
+import { startSftp } from '../../servers/sftp.ts';
+import { createDatabase } from '../../support/scratch.ts';
+import { ascending, type Feed, filesUnder, tableFeed } from './support.ts';
+
+const KILLS = Number(process.env.FERRY_KILLS ?? 16);
+/** Every so many runs one of the servers crashes as well, in turn. */
+const RESTART_EVERY = 6;
+
+/** A partner that takes each file the moment it has a final name. */
+function takeOnSight(folder: string) {
+  const taken: { name: string; lines: string[] }[] = [];
+  const take = () => {
+    for (const name of readdirSync(folder).filter((one) => !one.startsWith('.'))) {
+      taken.push({ name, lines: readFileSync(join(folder, name), 'utf8').split('\n') });
+      unlinkSync(join(folder, name));
+    }
+  };
+  const watcher = watch(folder, take);
+  onTestFinished(() => watcher.close());
+  return { taken, take };
+}
+
+/** What a killed run was in the middle of, going by the ledger that it left. */
+async function phaseOf({ ledger }: Feed) {
+  const { open } = await ledger.head();
+  const unfinished = open.filter(({ state }) => state !== 'unconfirmed');
+  const keys = await Promise.all(
+    unfinished.map(({ number }) => ledger.store.list(ledger.keys.folder('ledger', number))),
+  );
+  const deliveries = await Promise.all(
+    keys.flat().flatMap((key) => (key.includes('delivery') ? ledger.read<Delivery>(key) : [])),
+  );
+  const states = deliveries.flatMap(({ files }) => files.map(({ state }) => state));
+  if (states.includes('intent')) return 'renaming';
+  if (states.includes('pending')) return 'uploading';
+  if (unfinished.some(({ state }) => state === 'reading')) return 'reading';
+  return unfinished.length > 0 ? 'closing' : 'planning';
+}
+
+it(`loses, doubles and cuts nothing in ${KILLS} kills`, { timeout: 120_000 + KILLS * 20_000 }, async () => {
+  const [postgres, sftp] = await Promise.all([startPostgres(), startSftp()]);
+  onTestFinished(async () => void (await Promise.all([postgres.stop(), sftp.stop()])));
+  const { db, feed } = await tableFeed(
+    0,
+    {
+      source: { slices: 3 },
+      cursor: { field: 'at', endOffset: '0s' },
+      files: { format: 'csv', header: false, maxRecords: 20, trailerLine: 'end,{count}' },
+    },
+    await createDatabase(postgres.url),
+  );
+  await feed.sendTo(sftp);
+  const partner = takeOnSight(feed.out);
+  const { ledger } = feed;
+
+  // Transactions overlap and commit out of order; some roll back, and some are stamped behind the position.
+  async function write() {
+    for (let turn = 0; turn < 3; turn++) {
+      const at = Math.random() < 0.1 ? "now() - interval '10 seconds'" : 'now()';
+      const rows = `insert into t (at, note) select ${at}, repeat('x', 200) from generate_series(1, 50)`;
+      const end = Math.random() < 0.1 ? 'rollback' : 'commit';
+      // A write fails while the database is down. The table has the last word on what was written.
+      await db.sql(`begin; ${rows}; select pg_sleep(random() / 8); ${end}`).catch(() => {});
+    }
+  }
+
+  const landed: Record<string, number> = {};
+  const count = (what: string) => (landed[what] = (landed[what] ?? 0) + 1);
+  let workMs = 500;
+  for (let kills = 0, runs = 1; kills < KILLS; runs++) {
+    const run = feed.start('run');
+    const writers = Promise.all([write(), write(), write()]);
+    const hasBegun = async () => (await ledger.read<Lease>(ledger.keys.runLease))?.owner.includes(`/${run.child.pid}/`);
+    while (run.child.exitCode === null && !(await hasBegun())) await sleep(5);
+    await Promise.race([run, sleep(Math.random() * workMs)]);
+    const server = runs % RESTART_EVERY === 0 && (runs % (2 * RESTART_EVERY) === 0 ? postgres : sftp);
+    let restarted: Promise<void> | undefined;
+    if (server) {
+      // For PostgreSQL, SIGQUIT is a crash that needs recovery.
+      await server.halt(server === sftp ? 'SIGKILL' : 'SIGQUIT');
+      restarted = server.restart();
+      await Promise.race([run, restarted.then(() => sleep(Math.random() * workMs))]);
+    }
+    run.child.kill('SIGKILL');
+    const { signal, stderr } = await run;
+    expect(stderr).not.toMatch(/waiting for another run/i);
+    if (server) count(server === sftp ? 'SFTP restarts' : 'database restarts');
+    // The delay follows the machine's pace, so that kills spread over a whole run and few runs finish.
+    if (!server) workMs *= signal ? 1.06 : 0.7;
+    if (signal) kills++;
+    count(signal ? await phaseOf(feed) : 'runs that finished');
+    await Promise.all([writers, restarted]);
+  }
+
+  const started = Date.now();
+  await feed.start('run');
+  // A lease lasts two minutes.
+  expect(Date.now() - started).toBeLessThan(90_000);
+  const { status } = JSON.parse((await feed.start('run', '--json')).stdout).jobs[0];
+  expect(status.problems.filter(({ about }) => about !== 'unconfirmed')).toEqual([]);
+  partner.take();
+
+  const names = partner.taken.map(({ name }) => name);
+  const ids = ascending(
+    partner.taken.flatMap(({ lines }) => lines.slice(0, -2).map((line) => Number.parseInt(line, 10))),
+  );
+  const written = (await db.sql<{ id: number }>('select id::int from t order by id')).map(({ id }) => id);
+  const arrived = new Set(ids);
+  const faults = {
+    lost: written.filter((id) => !arrived.has(id)).length,
+    twice: ids.length - arrived.size + names.length - new Set(names).size,
+    partial: partner.taken.filter(({ lines }) => lines.at(-2) !== `end,${lines.length - 2}`).length,
+  };
+  const figures = { records: ids.length, files: names.length, unconfirmed: status.unconfirmedFiles };
+  if (process.env.FERRY_KILLS) console.log({ kills: KILLS, ...landed, ...figures, ...faults });
+  expect(faults).toEqual({ lost: 0, twice: 0, partial: 0 });
+  expect(ids).toEqual(written);
+  expect(written.length).toBeGreaterThan(KILLS * 100);
+  expect(landed.planning ?? 0).toBeLessThan(KILLS * (KILLS < 100 ? 0.9 : 0.5));
+
+  if (status.unconfirmedFiles > 0) await feed.exits(0, 'retry', '--confirm', 'all');
+  await feed.exits(0, 'verify', '--deep', '--taken');
+  expect(filesUnder(feed.out)).toEqual([]);
+  expect(readdirSync(join(feed.state, '.drafts'))).toEqual([]);
+  expect(feed.staged('staged')).toEqual([]);
+  expect(feed.staged('backup')).toHaveLength(names.length);
+});
