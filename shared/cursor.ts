@@ -68,14 +68,18 @@ export function parseCursor(kind: CursorKind, text: string, zone: string): strin
       next: 'Give a value such as 1000.',
     });
   }
-  const fraction = /:\d\d[.,](\d{1,9})(?!\d)/.exec(typed)?.[1] ?? '';
+  const fraction = /\d\d:?\d\d:?\d\d[.,](\d{1,9})/.exec(typed)?.[1] ?? '';
   const iso = typed
     .toUpperCase()
     .replace(/^(\d{4})[-/.](\d\d?)[-/.](\d\d?)/, (_, y, m, d) => `${y}-${m.padStart(2, '0')}-${d.padStart(2, '0')}`)
     .replace(/\s*(UTC|GMT)$/, 'Z')
     .replace(/\s+(?=[-+Z])/, '')
     .replace(/\s+/, 'T');
-  const time = /^\d{4}-?\d\d-?\d\d(T|$)/.test(iso) ? DateTime.fromISO(iso, { zone }) : undefined;
+  // A wall-clock value stands as typed, even in an hour that the zone skips.
+  const isWallClock = kind === 'local' && !/T.*[-+Z]/.test(iso);
+  const time = /^\d{4}-?\d\d-?\d\d(T|$)/.test(iso)
+    ? DateTime.fromISO(iso, { zone: isWallClock ? 'UTC' : zone })
+    : undefined;
   if (!time?.isValid) {
     throw new FerryError('usage', `"${text}" is not a time that can be read in only one way.`, {
       next: 'Write the year first, such as 2026-01-31, 2026-01-31 08:00 or 2026-01-31T08:00:00Z.',

@@ -84,10 +84,9 @@ describe('a run that dies between the intent and the receipt', () => {
   /** The file's temporary name is whole and has its intent, as if the rename had been next. */
   async function interrupted(settings: object = {}) {
     const { db, feed } = await tableFeed(1, settings);
-    // The `directory` destination publishes by a hard link.
     feed.preload(`
-      const fs = require('fs/promises'), { link } = fs;
-      fs.link = (from, to) => (to.endsWith('.jsonl') ? process.kill(process.pid, 'SIGKILL') : link(from, to));
+      const fs = require('fs/promises'), { rename } = fs;
+      fs.rename = (from, to) => (to.endsWith('.jsonl') ? process.kill(process.pid, 'SIGKILL') : rename(from, to));
       require('module').syncBuiltinESMExports();`);
     expect((await feed.start('run')).signal).toBe('SIGKILL');
     const [temporary] = feed.preload('').names();

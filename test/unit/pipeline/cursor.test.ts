@@ -34,6 +34,8 @@ it.each([
   ['2026-01-31', '2026-01-30T16:00:00Z'],
   ['2026/1/31 08:00', '2026-01-31T00:00:00Z'],
   ['20260131T080000', '2026-01-31T00:00:00Z'],
+  ['20260131T080000.25', '2026-01-31T00:00:00.25Z'],
+  ['2026-01-31T08:00:00.1234567891Z', '2026-01-31T08:00:00.123456789Z'],
   ['2026-01-31t08:00:00z', '2026-01-31T08:00:00Z'],
   ['2026-01-31 08:00:00 UTC', '2026-01-31T08:00:00Z'],
   ['2026-01-31 08:00:00.123456+00', '2026-01-31T08:00:00.123456Z'],
@@ -48,16 +50,10 @@ it('puts a typed time on the wall clock for a zone-less cursor', () => {
   expect(parseCursor('local', '2026-03-08 02:30', 'America/Los_Angeles')).toBe('2026-03-08T02:30:00');
 });
 
-it.each([
-  '01/02/2026',
-  '2026-02-30',
-  '2026',
-  '1767225600',
-  '08:00',
-  'yesterday',
-  '',
-  '2026-01-31T08:00:00.1234567891Z',
-])('refuses the time "%s"', (typed) => expect(() => parseCursor('timestamp', typed, 'UTC')).toThrow('is not a time'));
+it.each(['01/02/2026', '2026-02-30', '2026', '1767225600', '08:00', 'yesterday', ''])(
+  'refuses the time "%s"',
+  (typed) => expect(() => parseCursor('timestamp', typed, 'UTC')).toThrow('is not a time'),
+);
 
 it.each(['1e3', '1,000', '0x10', ''])('refuses the number "%s"', (typed) => {
   expect(() => parseCursor('number', typed, 'UTC')).toThrow('is not a number');

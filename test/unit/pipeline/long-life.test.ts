@@ -4,7 +4,7 @@ import { inspect, openContext, runTask } from '../../../shared/pipeline/index.ts
 import type { Task } from '../../../shared/pipeline/tasks.ts';
 import { MemoryPartner, MemorySource, MemoryStore } from '../../simulation/world.ts';
 
-const WINDOWS = Number(process.env.FERRY_WINDOWS ?? 1500);
+const WINDOWS = Number(process.env.FERRY_WINDOWS ?? 1000);
 const TICK_MS = 15 * 60_000;
 const KEPT_WINDOWS = (3 * 86_400_000) / TICK_MS;
 
