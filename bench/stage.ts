@@ -4,7 +4,7 @@ import { mkdtemp, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { type SftpServer, startSftp } from '../test/servers/sftp.ts';
-import { postgresUrl, type SharedVariable, searchUrl, startShared } from '../test/servers/shared.ts';
+import { mysqlUrl, postgresUrl, type SharedVariable, searchUrl, startShared } from '../test/servers/shared.ts';
 import { type FtpServer, startVsftpd } from '../test/servers/vsftpd.ts';
 
 /** What cases share. Each thing is made when a case first asks for it, and lasts until `close`. */
@@ -45,6 +45,10 @@ export class Stage {
 
   postgresUrl(): Promise<string> {
     return this.#shared('FERRY_TEST_POSTGRES_URL').then(postgresUrl);
+  }
+
+  mysqlUrl(): Promise<string> {
+    return this.#shared('FERRY_TEST_MYSQL_URL').then(mysqlUrl);
   }
 
   searchUrl(): Promise<string> {

@@ -107,6 +107,30 @@ export function rowDestinationSuite(type: string, scratch: () => Promise<Databas
       ]);
     });
 
+    it('leaves a column alone where a record of no fixed shape lacks the field', async () => {
+      const { apply, rows, rejected } = await rig(
+        `create table items (id int primary key, v int not null default 7, name text, extra json)`,
+      );
+      const loose = { sourceType: 'file', fields: [], open: true, key: undefined, cursor: undefined };
+      await apply([{ id: 1, v: 1 }, { id: 2, name: 'a' }, { id: 3, v: 3, name: 'a' }, '{"id":4,"id":5}'], loose);
+      await apply(
+        [
+          { id: 1, name: 'b' },
+          { id: 3, v: 4 },
+          { id: 3, v: 5, name: 'c' },
+          { id: 3, v: 6 },
+        ],
+        { ...loose, seq: 2 },
+      );
+      await apply([{ id: 2, extra: 'text' }], { ...loose, seq: 3 });
+      expect(await rows('(select id, v, name, cast(extra as char(6)) as e from items) t')).toEqual([
+        [1, 1, 'b', null],
+        [2, 7, 'a', '"text"'],
+        [3, 6, 'c', null],
+      ]);
+      expect(rejected).toMatchObject([{ reason: expect.stringMatching(/"id" twice/) }]);
+    });
+
     it('skips keys that are there in insert mode', async () => {
       const { apply, rows } = await rig(ITEMS, { mode: 'insert' });
       await apply([item(1, 1)]);

@@ -1,4 +1,5 @@
 import { FerryError } from '../../errors.ts';
+import { quoteName } from '../../mysql/quote.ts';
 import type { Column, Database, Reference, Table, TableName, ValueType } from '../sql/database.ts';
 
 type Catalog = Pick<Database, 'query' | 'literal'>;
@@ -10,9 +11,14 @@ function typeOf(native: string): ValueType {
     native,
     limit: limit === undefined ? undefined : Number(limit),
   });
-  if (/^((tiny|small|medium|big)?int|year|decimal)$/.test(name)) return of('decimal', second ?? 0);
+  // These would read a short number as a year of this century or as a member's place, and pad bytes with zeros.
+  if (name === 'year') return { ...of('decimal', 0), keeps: (text) => !/^[1-9]\d?$/.test(text) };
+  if (name === 'enum' || name === 'set')
+    return { ...of('text'), keeps: (text) => !/^\d+$/.test(text) || native.includes(`'${text}'`) };
+  if (name === 'binary') return { ...of('binary'), keeps: (hex) => hex.length >= 2 + 2 * Number(first) };
+  if (/^((tiny|small|medium|big)?int|decimal)$/.test(name)) return of('decimal', second ?? 0);
   if (name === 'float' || name === 'double') return of(name, second);
-  if (/char$|text$|^enum$|^set$/.test(name)) return of('text', name.endsWith('char') ? first : undefined);
+  if (/char$|text$/.test(name)) return of('text', name.endsWith('char') ? first : undefined);
   if (/binary$|blob$|^geom|point$|linestring$|polygon$/.test(name)) return of('binary');
   if (name === 'timestamp' || name === 'time') return of(name, first ?? 0);
   if (name === 'datetime') return of('local', first ?? 0);
@@ -29,7 +35,12 @@ function groupByFirst(rows: (string | null)[][]): Map<string, string[][]> {
   return groups;
 }
 
-export async function describeTable(catalog: Catalog, schema: string, wanted: string): Promise<Table | undefined> {
+export async function describeTable(
+  catalog: Catalog,
+  schema: string,
+  wanted: string,
+  isMariadb: boolean,
+): Promise<Table | undefined> {
   const { query, literal } = catalog;
   const find = async (condition: string): Promise<(string | null)[] | undefined> =>
     (
@@ -49,9 +60,16 @@ export async function describeTable(catalog: Catalog, schema: string, wanted: st
   const where = about(catalog, { schema, name });
   const described = await query(`select column_name, column_type, is_nullable, extra
     from information_schema.columns where ${where} order by ordinal_position`);
+  // MariaDB's JSON is LONGTEXT with a check.
+  const checks =
+    isMariadb && described.some(([, native]) => native === 'longtext')
+      ? await query(`select check_clause from information_schema.check_constraints
+          where constraint_schema = ${literal(schema)} and table_name = ${literal(name)}`)
+      : [];
+  const isJson = (column: string): boolean => checks.some(([clause]) => clause === `json_valid(${quoteName(column)})`);
   const columns = (described as [string, string, string, string][]).map(
     ([column, native, nullable, extra]): Column => ({
-      ...typeOf(native),
+      ...typeOf(isJson(column) ? 'json' : native),
       name: column,
       nullable: nullable === 'YES',
       generated: /(VIRTUAL|STORED) GENERATED/.test(extra),

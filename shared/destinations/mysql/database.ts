@@ -50,7 +50,7 @@ export async function connectMysql(server: Server): Promise<Database> {
     session.release();
     session.connection.destroy();
   }
-  const [[maxPacket] = []] = await query('select @@max_allowed_packet').catch(async (error) => {
+  const [[maxPacket, version] = []] = await query('select @@max_allowed_packet, version()').catch(async (error) => {
     await close();
     throw error;
   });
@@ -76,13 +76,14 @@ export async function connectMysql(server: Server): Promise<Database> {
       const refusal = await session.query(`create table ${quoteName(schema)}.ferry_streams`).catch((error) => error);
       return refusal.errno !== 1142 && refusal.errno !== 1044;
     },
-    describe: (schema, name) => describeTable({ query, literal }, schema ?? server.database, name),
+    describe: (schema, name) =>
+      describeTable({ query, literal }, schema ?? server.database, name, /mariadb/i.test(`${version}`)),
     references: (table) => referencesOf({ query, literal }, table),
     typeFor: async (field, sourceType, isKey) => typeFor(field, sourceType, isKey),
     async openStage(table, columns) {
       await run(`drop temporary table if exists ${STAGE}`);
       await run(`create temporary table ${STAGE} (ferry_place int primary key) engine = InnoDB
-        select 0 as ferry_place, ${list(columns)} from ${table} limit 0`);
+        select 0 as ferry_place, ${list(columns)} from (select 1) ferry left join ${table} t on false limit 0`);
     },
     clearStage: () => execute(`delete from ${STAGE}`),
     async load(table, columns, lines) {

@@ -81,7 +81,8 @@ const json: Copier = (bytes, start, end, out, from) => {
   return at;
 };
 
-export function copierFor({ kind, limit }: ValueType, { field }: Spelling): Copier {
+export function copierFor({ kind, limit, keeps }: ValueType, { field }: Spelling): Copier {
+  if (keeps) return never;
   switch (kind) {
     case 'text':
       return field?.type === 'json' ? never : text(limit);

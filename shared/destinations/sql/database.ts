@@ -26,6 +26,8 @@ export interface ValueType {
   native: string;
   /** The most characters of a text, places of a number or of a second, or the number of bits. */
   limit?: number | undefined;
+  /** For a type whose server would turn some texts into other values. */
+  keeps?: ((text: string) => boolean) | undefined;
   /** An array's element, or a composite's attributes. */
   members?: (ValueType & { name: string })[] | undefined;
 }
@@ -99,7 +101,7 @@ export interface Database {
   references(table: TableName): Promise<Reference[]>;
   /** The column type that holds a source's field. */
   typeFor(field: Field, sourceType: string, isKey: boolean): Promise<string>;
-  /** Makes an empty `stage` with these columns of the table, after `ferry_place`, for the rest of the transaction. */
+  /** Makes an empty `stage` with these columns of the table, all optional, after `ferry_place`, for the rest of the transaction. */
   openStage(table: string, columns: Column[]): Promise<void>;
   clearStage(): Promise<void>;
   /** Inserts lines. */

@@ -54,7 +54,7 @@ function openSession(database: Database, settings: TableSettings, clock: Clock):
     }
     const { table, label, key } = target;
     const findings: Finding[] = [];
-    const [homeless] = transfer(target, stream).encoder().homeless;
+    const [homeless] = transfer(target, stream).reader().homeless.values();
     if (homeless !== undefined) {
       const { message, next } = lacksColumn(target, homeless);
       findings.push({ level: stream.open ? 'warning' : 'failed', message, next });

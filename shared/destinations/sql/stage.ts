@@ -9,6 +9,8 @@ export class Stage {
   readonly #database: Database;
   readonly #target: Target;
   readonly #sameKey: string;
+  /** The columns that the temporary table has, and those that the rows fill. */
+  #made: Column[] = [];
   #columns: Column[] = [];
 
   constructor(database: Database, target: Target, sourceType: string) {
@@ -25,8 +27,10 @@ export class Stage {
 
   /** Not within a savepoint, whose rollback would take the table with it. */
   async open(columns: Column[]): Promise<void> {
-    if (columns.length !== this.#columns.length) await this.#database.openStage(this.#target.sql, columns);
     this.#columns = columns;
+    if (columns.every((column) => this.#made.includes(column))) return;
+    this.#made = [...new Set([...this.#made, ...columns])];
+    await this.#database.openStage(this.#target.sql, this.#made);
   }
 
   /** What `work` did is undone if the server refuses a row. */

@@ -5,6 +5,7 @@ import { Books } from './books.ts';
 import { type Column, type Database, inTransaction } from './database.ts';
 import { Encoder } from './encoder.ts';
 import { compareCells, type Part, type Rejection, type Row, rowsOf } from './part.ts';
+import { RecordReader } from './reader.ts';
 import { Stage } from './stage.ts';
 import type { Target } from './target.ts';
 import { type Spelling, spell } from './values.ts';
@@ -34,15 +35,19 @@ export class Transfer {
     this.#stage = new Stage(database, target, stream.sourceType);
   }
 
-  encoder(): Encoder {
-    return new Encoder(this.#target, this.#stream, this.#spelling);
+  reader(): RecordReader {
+    return new RecordReader(this.#target, this.#stream, this.#spelling);
+  }
+
+  #encoder(): Encoder {
+    return new Encoder(this.#target, this.reader(), this.#stream.open ?? false);
   }
 
   apply(file: RowFile, options: ApplyOptions): Promise<void> {
     return inTransaction(this.#database, async () => {
       await this.#books.lock();
       if (!(await this.#books.enter(file))) return;
-      const [encoder, writer] = [this.encoder(), this.#writer(options)];
+      const [encoder, writer] = [this.#encoder(), this.#writer(options)];
       // The server writes one part while the next is encoded.
       let writing: Promise<void> = Promise.resolve();
       try {
@@ -88,10 +93,10 @@ export class Transfer {
 
   /** What the table lacks of a file, or holds differently. */
   compare(file: RowFile): Promise<string[]> {
-    const [stage, encoder, { label }] = [this.#stage, this.encoder(), this.#target];
+    const [stage, encoder, reader, { label }] = [this.#stage, this.#encoder(), this.reader(), this.#target];
     const found: string[] = [];
     const unfit = ({ record, reason }: Rejection): number =>
-      found.push(`${label} cannot hold record ${this.encoder().nameOf(record)}: ${reason}`);
+      found.push(`${label} cannot hold record ${reader.nameOf(record)}: ${reason}`);
     const compareRows = async (rows: Row[]): Promise<void> => {
       const fault = await stage.attempt(() => stage.load(rows));
       if (fault && rows.length === 1) unfit({ record: (rows[0] as Row).record, reason: fault.message });
@@ -100,7 +105,7 @@ export class Transfer {
         await compareRows(rows.slice(rows.length >> 1));
       } else {
         for (const { place, columns } of await stage.differences()) {
-          const name = encoder.nameOf((rows[place] as Row).record);
+          const name = reader.nameOf((rows[place] as Row).record);
           found.push(
             columns ? `Row ${name} of ${label} differs in ${columns.join(', ')}.` : `${label} lacks row ${name}.`,
           );
@@ -131,7 +136,7 @@ export class Transfer {
   }
 
   async *#waitingParts(take: boolean, { signal }: ApplyOptions): AsyncIterable<Part> {
-    const encoder = this.encoder();
+    const encoder = this.#encoder();
     for await (const page of this.#books.pages(take)) {
       signal.throwIfAborted();
       yield* encoder.parts([Buffer.concat(page.flatMap(({ record }) => [record, NEWLINE]))]);
@@ -148,7 +153,7 @@ export class Transfer {
       const { record, reason } = first as Rejection;
       const count = await books.count(orphaned);
       const rows = count === 1 ? '1 row waits' : `${count} rows wait`;
-      throw new Blocked(`${rows} to go into ${this.#target.label}. For ${this.encoder().nameOf(record)}, ${reason}.`, {
+      throw new Blocked(`${rows} to go into ${this.#target.label}. For ${this.reader().nameOf(record)}, ${reason}.`, {
         next: `Each run tries them again, so add the missing rows or their table. To give them up: ${remove}`,
       });
     }
@@ -178,13 +183,13 @@ export class Transfer {
 
   async #reject({ reject }: ApplyOptions): Promise<void> {
     if (this.#rejected.length === 0) return;
-    const encoder = this.encoder();
+    const reader = this.reader();
     const { label } = this.#target;
     const rejected = this.#rejected.splice(0);
     await reject(
       rejected.map(({ record, reason }) => ({
         record,
-        name: encoder.nameOf(record),
+        name: reader.nameOf(record),
         reason: `in ${label}, ${reason}`,
       })),
     );

@@ -109,8 +109,7 @@ function bits(text: string, isString: boolean, { limit = 0 }: ValueType, { serve
   return isString ? digits : BigInt(digits).toString(2).padStart(limit, '0');
 }
 
-/** `json` is not null. */
-export function spell(json: string, type: ValueType, spelling: Spelling): string {
+function spellAs(json: string, type: ValueType, spelling: Spelling): string {
   const { field, server } = spelling;
   const isString = json[0] === '"';
   if (type.kind === 'json' && !(isString && field?.type === 'text')) return json;
@@ -149,6 +148,12 @@ export function spell(json: string, type: ValueType, spelling: Spelling): string
     default:
       return text;
   }
+}
+
+/** `json` is not null. */
+export function spell(json: string, type: ValueType, spelling: Spelling): string {
+  const text = spellAs(json, type, spelling);
+  return type.keeps?.(text) === false ? misfit(`would change "${shown(text)}"`) : text;
 }
 
 const ESCAPES: Record<string, string> = { '\\': '\\\\', '\t': '\\t', '\n': '\\n', '\r': '\\r' };

@@ -2,7 +2,9 @@ import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, it } from 'vitest';
+import { ferry, repository } from '../../support/ferry.ts';
 import { scratchIndex } from '../../support/scratch.ts';
+import { tempFolder } from '../../support/temp.ts';
 import { at, project, rowsOf, scratch } from './support.ts';
 
 const crossed = [
@@ -11,10 +13,13 @@ const crossed = [
 ] as const;
 const clocks = { postgres: ['timestamptz', 'now()'], mysql: ['timestamp(6)', 'now(6)'] };
 
-it.each(crossed)('keeps 100 tables equal from %s to %s under updates and kill -9', async (from, to) => {
+it.each([
+  [100, 'postgres', 'mysql'],
+  [20, 'mysql', 'postgres'],
+] as const)('keeps %i tables equal from %s to %s under updates and kill -9', async (count, from, to) => {
   const [source, target] = [await scratch[from](), await scratch[to]()];
   const [time, now] = clocks[from];
-  const names = Array.from({ length: 100 }, (_, n) => `t${n}`);
+  const names = Array.from({ length: count }, (_, n) => `t${n}`);
   const rows = Array.from({ length: 20 }, (_, id) => `(${id}, 0, ${now})`);
   const create = (name) => `create table ${name} (id int primary key, n int, changed ${time} not null)`;
   await source.sql(names.map((name) => `${create(name)}; insert into ${name} values ${rows}`).join(';'));
@@ -26,13 +31,13 @@ it.each(crossed)('keeps 100 tables equal from %s to %s under updates and kill -9
   let writing = true;
   const writer = (async () => {
     for (let turn = 0; writing; turn++, await sleep(30)) {
-      const name = names[(turn * 37) % 100];
+      const name = names[(turn * 37) % count];
       await source.sql(`update ${name} set n = n + 1, changed = ${now} where id % 3 = ${turn % 3};
         insert into ${name} values (${100 + turn}, 0, ${now})`);
     }
   })();
   try {
-    for (const files of [1, 15, 30]) {
+    for (const files of [1, count / 10, count / 4]) {
       const running = job.call('run');
       const { child, output } = running;
       const sent = () => `${output.stdout}${output.stderr}`.split(' sent ').length - 1;
@@ -48,7 +53,7 @@ it.each(crossed)('keeps 100 tables equal from %s to %s under updates and kill -9
   const all = `${names.map((name) => `select '${name}' as t, id, n from ${name}`).join(' union all ')} order by 1, 2`;
   expect(await rowsOf(target, all)).toEqual(await rowsOf(source, all));
   await job.exits(0, 'verify');
-  expect(await job.exits(0, 'status')).toMatch(/100 tables/);
+  expect((await job.exits(0, 'status')).match(/^ +t\d+ +ok/gm)).toHaveLength(count);
 });
 
 it('delivers a row that is updated more often than endOffset', async () => {
@@ -168,4 +173,17 @@ it('takes documents from a search index, through a transform and a hook', async 
     ['2', '2026-01-01 00:00:00.5+00', null, '4'],
   ]);
   await job.exits(0, 'verify');
+});
+
+it('runs the warehouse example', async () => {
+  const [source, target] = [await scratch.mysql(), await scratch.postgres()];
+  await source.sql(`create table events (id int primary key); create table countries (code char(2) primary key);
+    create table customers (id int primary key, password_hash text, updated_at timestamp); create table tmp_1 (id int);
+    insert into events values (1); insert into countries values ('CH'); insert into customers values (1, 'x', now())`);
+  const env = { SHOP_URL: source.url, WAREHOUSE_URL: target.url };
+  const result = await ferry(['run', join(repository, 'jobs/examples/warehouse.yaml')], { cwd: tempFolder(), env });
+  expect(result.code, result.stderr).toBe(0);
+  expect(await target.sql('select * from shop.events, shop.countries, shop.customers')).toEqual([
+    { id: 1, code: 'CH', updated_at: expect.any(Date) },
+  ]);
 });

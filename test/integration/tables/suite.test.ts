@@ -42,6 +42,25 @@ it('does not let a MySQL collation merge two keys of the source', async () => {
   expect([await rows(), rejected]).toMatchObject([[['a', 1]], [{ name: 'id="A"' }]]);
 });
 
+it('rejects what MySQL would take for another value', async () => {
+  const database = await scratchMysql();
+  await database.sql(
+    `create table items (id int primary key, v int, y year, e enum('a', '7'), b binary(2), c varchar(2) character set latin1, t tinytext)`,
+  );
+  const { apply, rows, rejected } = await tableRig('mysql', database);
+  const values = [
+    { y: 26 },
+    { e: '1' },
+    { b: '\\x01' },
+    { c: '長' },
+    { t: `a${' '.repeat(300)}` },
+    { y: 2026, e: '7' },
+  ];
+  await apply(values.map((value, id) => ({ id, ...value })));
+  expect(await rows('(select id, y, e from items) t')).toEqual([[5, 2026, '7']]);
+  expect(rejected).toHaveLength(5);
+});
+
 it("moves times between instants and wall clocks in the job's zone", async () => {
   const database = await scratchDatabase();
   await database.sql('create table items (id int primary key, wall timestamp, instant timestamptz)');

@@ -1,0 +1,150 @@
+// Tables to tables: a load into an empty table, one that updates every row, and a hundred tables with nothing new.
+import { rm, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { stringify } from 'yaml';
+import { debianProgram } from '../../test/servers/install.ts';
+import { mysqlSql } from '../../test/servers/mariadb.ts';
+import { postgresProgram, sql } from '../../test/servers/postgres.ts';
+import { createDatabase, type Database } from '../../test/support/scratch.ts';
+import { createMysql } from '../../test/support/scratch-mysql.ts';
+import type { Case, Contender } from '../case.ts';
+import { type Data, prepareData } from '../data.ts';
+import { type Command, ferryCommand, measure } from '../measure.ts';
+import type { Stage } from '../stage.ts';
+
+const COLUMNS = {
+  id: ['bigint primary key'],
+  collected_at: ['timestamptz', 'timestamp(6) not null'],
+  account: ['text', 'varchar(20)'],
+  kind: ['text', 'varchar(20)'],
+  amount: ['decimal(14, 2)'],
+  city: ['text', 'varchar(20)'],
+  flagged: ['boolean'],
+  ip: ['text', 'varchar(20)'],
+  note: ['text'],
+};
+const NAMES = Object.keys(COLUMNS);
+const definition = (place: 0 | -1): string =>
+  `create table trades (${Object.entries(COLUMNS).map(([name, types]) => `${name} ${types.at(place)}`)})`;
+const digest = (table: string): string =>
+  `select count(*), sum(hashtextextended(row(${NAMES})::text, 0)) from ${table}`;
+
+async function scratch(stage: Stage, create: Promise<Database>): Promise<Database> {
+  const database = await create;
+  stage.defer(() => database.drop());
+  return database;
+}
+
+interface Scene {
+  data: Data;
+  target: Database;
+  ferry(source: object): Contender;
+  contender(name: string, command: (folder: string) => Promise<Command>): Contender;
+}
+
+/** Each run starts from an empty table, or from older versions of all rows, and must end equal to the source. */
+async function setScene(stage: Stage, filled: boolean): Promise<Scene> {
+  const data = await prepareData(stage, { source: 'postgres' });
+  const target = await scratch(stage, createDatabase(data.url));
+  const expected = JSON.stringify(await sql(data.url, digest(data.name)));
+  const older = `insert into trades (id, collected_at) select n, '2000-01-01Z' from generate_series(1, ${data.records}) n`;
+  const contender: Scene['contender'] = (name, command) => ({
+    name,
+    async run() {
+      const folder = await stage.folder();
+      await target.sql(`drop table if exists trades; ${definition(0)}; ${filled ? older : ''}`);
+      await target.sql('vacuum analyze trades');
+      await target.sql('checkpoint');
+      const sample = await measure(await command(folder), folder);
+      const found = JSON.stringify(await target.sql(digest('trades')));
+      if (found !== expected) throw new Error(`The target sums up to ${found}, and the source to ${expected}.`);
+      await rm(folder, { recursive: true });
+      return sample;
+    },
+  });
+  const ferry: Scene['ferry'] = (source) =>
+    contender('ferry', async (folder) => {
+      const destination = { type: 'postgres', url: target.url, table: 'trades' };
+      await writeFile(join(folder, 'job.yml'), stringify({ source, cursor: { field: 'collected_at' }, destination }));
+      return ferryCommand('run', 'job.yml');
+    });
+  return { data, target, ferry, contender };
+}
+
+function fromPostgres(name: string, filled: boolean): Case {
+  return {
+    name,
+    target: { timesPeer: 1 / 1.3, peakMb: 300 },
+    async prepare(stage) {
+      const { data, target, ferry, contender } = await setScene(stage, filled);
+      const { path } = await postgresProgram('psql');
+      const upsert = `insert into trades table stage on conflict (id) do update set ${NAMES.slice(1).map((column) => `${column} = excluded.${column}`)}`;
+      const pipe = `set -o pipefail; "$0" -X "$1" -c 'copy ${data.name} to stdout' |
+        "$0" -X "$2" -v ON_ERROR_STOP=1 -c 'create temp table stage (like trades)' -c 'copy stage from stdin' -c '${upsert}'`;
+      return {
+        ferry: ferry({ type: 'postgres', url: data.url, table: data.name }),
+        peers: [
+          contender('psql pipe and upsert', async () => ({ argv: ['bash', '-c', pipe, path, data.url, target.url] })),
+        ],
+      };
+    },
+  };
+}
+
+async function copyToMariadb(stage: Stage, data: Data): Promise<Database> {
+  const source = await scratch(stage, createMysql(await stage.mysqlUrl()));
+  await source.sql(`${definition(-1)}; create index collected on trades (collected_at)`);
+  const list = NAMES.map((name) => (name === 'collected_at' ? `(collected_at at time zone 'UTC')::text` : name));
+  for (let after = 0; after < data.records; after += 20_000) {
+    const rows = await sql(
+      data.url,
+      `select ${list} from ${data.name} where id between ${after + 1} and ${after + 20_000}`,
+    );
+    await mysqlSql(source.url, 'insert into trades values ?', [rows.map(Object.values)]);
+  }
+  await source.sql('analyze table trades');
+  return source;
+}
+
+const fromMariadb: Case = {
+  name: 'mariadb-to-postgres',
+  target: { timesPeer: 2, peakMb: 300 },
+  async prepare(stage) {
+    const { data, target, ferry, contender } = await setScene(stage, false);
+    const source = await copyToMariadb(stage, data);
+    const { path } = await debianProgram('pgloader', ['pgloader']);
+    const pgloader = contender('pgloader', async (folder) => {
+      const script = `load database from ${source.url} into ${target.url} with data only alter schema '${source.name}' rename to 'public';`;
+      await writeFile(join(folder, 'trades.load'), script);
+      return { argv: [path, '--root-dir', `${folder}/`, 'trades.load'] };
+    });
+    return { ferry: ferry({ type: 'mysql', url: source.url, table: 'trades' }), peers: [pgloader] };
+  },
+};
+
+const idle: Case = {
+  name: 'hundred-tables-idle',
+  target: { seconds: 2, peakMb: 300 },
+  async prepare(stage) {
+    const url = await stage.postgresUrl();
+    const [source, target] = [await scratch(stage, createDatabase(url)), await scratch(stage, createDatabase(url))];
+    // Recent rows, so that each idle run also rechecks them for late ones.
+    const create = (table: string): string => `
+      create table ${table} as select id, now() - interval '1 hour' as changed from generate_series(1, 100) id;
+      alter table ${table} add primary key (id), alter changed set not null; create index on ${table} (changed)`;
+    await source.sql(Array.from({ length: 100 }, (_, n) => create(`t${n}`)).join(';'));
+    const folder = await stage.folder();
+    const job = {
+      source: { type: 'postgres', url: source.url, tables: '*' },
+      cursor: { field: 'changed' },
+      destination: { type: 'postgres', url: target.url, createTables: true },
+    };
+    await writeFile(join(folder, 'job.yml'), stringify(job));
+    const run: Contender['run'] = () => measure(ferryCommand('run', 'job.yml'), folder);
+    await run();
+    await measure(ferryCommand('verify', 'job.yml'), folder);
+    return { ferry: { name: 'ferry', run } };
+  },
+};
+
+export default [fromPostgres('postgres-to-postgres', false), fromPostgres('postgres-updates', true), fromMariadb, idle];
