@@ -5,6 +5,7 @@ import { join } from 'node:path';
 import { parse } from 'yaml';
 import { STEPS } from '../../shared/aws/names.ts';
 import { deploy } from '../../test/integration/aws/deployment.ts';
+import type { Call } from '../../test/integration/aws/fault-proxy.ts';
 import { readZip } from '../../test/integration/aws/lambda.ts';
 import { startMoto } from '../../test/servers/moto.ts';
 import type { Case, Contender } from '../case.ts';
@@ -15,13 +16,6 @@ import { partners } from '../partner.ts';
 import type { Stage } from '../stage.ts';
 
 type Deployed = Awaited<ReturnType<typeof deploy>>;
-interface Call {
-  service: string;
-  method: string;
-  operation?: string;
-  query: URLSearchParams;
-  text: string;
-}
 
 /** The main job as a deployment. Each run starts from an empty ledger, in functions that stay warm. */
 async function deployTrades(stage: Stage, spec: ExportSpec, direct: boolean): Promise<[Deployed, Contender]> {
@@ -94,7 +88,7 @@ function classOf({ service, method, operation, query }: Call): string {
 }
 
 function printRequests(aws: Deployed, what: string, files?: number): void {
-  const calls: Call[] = aws.proxy.calls.splice(0);
+  const calls = aws.proxy.calls.splice(0);
   const kinds = [...calls.map(classOf), ...aws.lambda.invocations.splice(0).map((step) => `lambda ${step}`)].sort();
   console.log(`  ${what}`);
   for (const kind of new Set(kinds)) {

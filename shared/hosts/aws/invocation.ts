@@ -1,4 +1,3 @@
-import { rowNeeds } from '../../destinations/registry.ts';
 import { resolveJob } from '../../job/resolve.ts';
 import { type Context, type ContextOptions, openContext } from '../../pipeline/context.ts';
 import type { Worker } from '../../pipeline/worker.ts';
@@ -15,8 +14,7 @@ async function resolve(deployment: Deployment, name: string): Promise<Pick<Conte
     if (!file.withoutDestination) throw error;
     const destination = { account: `unknown:${name}`, filesInFlight: 1, connect: () => Promise.reject(error) };
     const job = await resolveJob({ ...file, tree: file.withoutDestination }, deployment.readSecret);
-    if (rowNeeds(job.destination)) throw error;
-    return { job, adapters: { destination } };
+    return { job, adapters: { destination, rows: destination } };
   }
 }
 

@@ -9,15 +9,22 @@ import { provision, putSecrets } from '../../../localstack/provision.ts';
 import { ofType } from '../../../localstack/template.ts';
 import { createSqsClient } from '../../../shared/aws/sqs-queue.ts';
 import { openS3Store } from '../../../shared/ledger/s3-store.ts';
+import type { Moto } from '../../servers/moto.ts';
 import { startFaultProxy } from './fault-proxy.ts';
 import { startFunctions, stepOf } from './lambda.ts';
 import { serverless, writeProject } from './project.ts';
+
+interface Options {
+  files: Record<string, unknown>;
+  secrets: Record<string, unknown>;
+  direct?: boolean;
+}
 
 /**
  * Packages a user's project and runs its zips on moto. With `direct`, the functions' calls bypass the fault proxy,
  * which then neither sees nor slows them.
  */
-export async function deploy(moto, { files, secrets, concurrency = 2, direct = false }) {
+export async function deploy(moto: Moto, { files, secrets, direct }: Options) {
   const root = mkdtempSync(join(tmpdir(), 'ferry-aws-'));
   const project = join(root, 'project');
   writeProject(project, files);
@@ -39,29 +46,32 @@ export async function deploy(moto, { files, secrets, concurrency = 2, direct = f
     lambda,
     store: openS3Store(`s3://${bucket}`, moto.options),
     /** Crashes, and failures of whole batches. */
-    errors: [],
+    errors: [] as unknown[],
     /** Stands between the queues and the functions. */
     deliver: lambda.invoke,
     /** Sends what the job's schedule in the template sends. */
-    tick(job, kind = 'run', time = Date.now() + lambda.offsetMs) {
-      const { Target } = ofType(resources, 'AWS::Scheduler::Schedule').find(({ Description }) =>
-        Description.endsWith(`: ${kind} ${job}`),
-      );
+    tick(job: string, kind = 'run', time = Date.now() + lambda.offsetMs) {
+      const { Target } =
+        ofType(resources, 'AWS::Scheduler::Schedule').find(({ Description }) =>
+          Description.endsWith(`: ${kind} ${job}`),
+        ) ?? {};
       const input = Target.Input.replace('<aws.scheduler.scheduled-time>', new Date(time).toISOString());
       return lambda.invoke(stepOf(Target.Arn), JSON.parse(input));
     },
     /** Messages that wait, are delayed or are being worked on. */
-    async queued(suffix = /-(plan|slice|upload)$/) {
+    async queued(): Promise<number> {
       let total = 0;
-      for (const [, QueueUrl] of [...queueUrls].filter(([name]) => suffix.test(name))) {
-        const { Attributes } = await sqs.send(new GetQueueAttributesCommand({ QueueUrl, AttributeNames: ['All'] }));
+      for (const [, QueueUrl] of [...queueUrls].filter(([name]) => !name.endsWith('-dead'))) {
+        const { Attributes = {} } = await sqs.send(
+          new GetQueueAttributesCommand({ QueueUrl, AttributeNames: ['All'] }),
+        );
         for (const [name, count] of Object.entries(Attributes))
           if (name.startsWith('ApproximateNumber')) total += Number(count);
       }
       return total;
     },
     /** Waits until no message is left and no function runs. */
-    async idle() {
+    async idle(): Promise<void> {
       for (;;) {
         const before = lambda.invocations.length;
         if (deployment.errors.length > 0) throw deployment.errors.shift();
@@ -69,14 +79,14 @@ export async function deploy(moto, { files, secrets, concurrency = 2, direct = f
         await sleep(100);
       }
     },
-    async stop() {
+    async stop(): Promise<void> {
       await Promise.all([stopFeeding(), lambda.stop()]);
       await proxy.stop();
       rmSync(root, { recursive: true, force: true });
     },
   };
   const stopFeeding = feedQueues(provisioned, moto.options, {
-    concurrency,
+    concurrency: 2,
     invoke: (name, event) => deployment.deliver(stepOf(name), event),
     onError: (error) => deployment.errors.push(error),
   });

@@ -1,23 +1,39 @@
-import { fork } from 'node:child_process';
+import { type ChildProcess, fork } from 'node:child_process';
 import { once } from 'node:events';
 import { copyFileSync, mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { createInterface } from 'node:readline';
+import type { Readable } from 'node:stream';
 import { unzipSync } from 'fflate';
-import { ofType } from '../../../localstack/template.ts';
+import { ofType, type Resource } from '../../../localstack/template.ts';
 
-export const stepOf = (functionName) => functionName.split('-').at(-1);
+interface Instance {
+  child: ChildProcess;
+  exited: Promise<unknown>;
+  /** As of its last invocation. */
+  usage?: { loadMs: number; cpuSeconds: number; peakBytes: number };
+}
 
-export const readZip = (project, step) => unzipSync(readFileSync(join(project, '.serverless', `${step}.zip`)));
+interface Options {
+  project: string;
+  folder: string;
+  resources: Record<string, Resource>;
+  env: Record<string, string>;
+}
+
+export const stepOf = (functionName: string): string => functionName.slice(functionName.lastIndexOf('-') + 1);
+
+export const readZip = (project: string, step: string): Record<string, Uint8Array> =>
+  unzipSync(readFileSync(join(project, '.serverless', `${step}.zip`)));
 
 /**
  * Runs the packaged zips as Lambda would: unpacked under `folder`, where there is no node_modules, with the template's
  * handler, timeout and environment, in warm processes that take one event at a time. Each function signs its calls
  * with its step as the access key.
  */
-export function startFunctions({ project, folder, resources, env }) {
+export function startFunctions({ project, folder, resources, env }: Options) {
   const functions = new Map();
-  const instances = [];
+  const instances: Instance[] = [];
   mkdirSync(folder, { recursive: true });
   copyFileSync(new URL('runtime.mjs', import.meta.url), join(folder, 'runtime.mjs'));
   for (const definition of ofType(resources, 'AWS::Lambda::Function')) {
@@ -29,7 +45,7 @@ export function startFunctions({ project, folder, resources, env }) {
     functions.set(step, { ...definition, idle: [] });
   }
 
-  function coldStart(step) {
+  function coldStart(step: string): Instance {
     const { Environment, FunctionName, Handler } = functions.get(step);
     const child = fork(join(folder, 'runtime.mjs'), {
       cwd: join(folder, step),
@@ -46,21 +62,22 @@ export function startFunctions({ project, folder, resources, env }) {
       },
     });
     for (const input of [child.stdout, child.stderr])
-      createInterface({ input }).on('line', (line) => lambda.lines.push(line));
-    instances.push({ step, child, exited: once(child, 'close') });
-    return instances.at(-1);
+      createInterface({ input: input as Readable }).on('line', (line) => lambda.lines.push(line));
+    const instance = { child, exited: once(child, 'close') };
+    instances.push(instance);
+    return instance;
   }
 
   const lambda = {
     instances,
     /** All that the functions have printed. */
-    lines: [],
-    invocations: [],
+    lines: [] as string[],
+    invocations: [] as string[],
     running: 0,
     /** Moves the functions' clocks ahead. */
     offsetMs: 0,
-    logs: () => lambda.lines.filter((line) => line.startsWith('{')).map((line) => JSON.parse(line)),
-    async invoke(step, event) {
+    logs: (): unknown[] => lambda.lines.filter((line) => line.startsWith('{')).map((line) => JSON.parse(line)),
+    async invoke(step: string, event: unknown): Promise<unknown> {
       const { idle, Timeout } = functions.get(step);
       const instance = idle.pop() ?? coldStart(step);
       lambda.invocations.push(step);
@@ -77,10 +94,10 @@ export function startFunctions({ project, folder, resources, env }) {
       return result;
     },
     /** Milliseconds for a new process to import a function's handler. */
-    async loadTime(step) {
+    async loadTime(step: string): Promise<number> {
       functions.get(step).idle.length = 0;
       await lambda.invoke(step, { Records: [] });
-      return instances.at(-1).usage.loadMs;
+      return Number(instances.at(-1)?.usage?.loadMs);
     },
     async stop() {
       for (const { child } of instances) child.kill('SIGKILL');

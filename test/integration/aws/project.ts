@@ -13,7 +13,11 @@ const NO_AWS = {
 };
 
 /** A user's folder, with Ferry as a package and no more in serverless.yml than `ferry init --aws` writes. */
-export function writeProject(folder, files, { provider, ferry } = {}) {
+export function writeProject(
+  folder: string,
+  files: Record<string, unknown>,
+  { provider, ferry }: { provider?: object; ferry?: object } = {},
+): void {
   const service = {
     service: 'ferry',
     frameworkVersion: '4',
@@ -30,7 +34,7 @@ export function writeProject(folder, files, { provider, ferry } = {}) {
 }
 
 /** Gives what the framework printed. A failure carries it as its message. */
-export function serverless(cwd, args, env = {}) {
+export function serverless(cwd: string, args: string[], env: Record<string, string> = {}): Promise<string> {
   const script = join(repository, 'node_modules/serverless/bin/serverless.js');
   return run(process.execPath, [script, ...args], {
     cwd,
