@@ -33,6 +33,8 @@ export interface Target {
   /** At most this many times the base's time for a byte, or for a record. */
   timesBasePerByte?: number;
   timesBasePerRecord?: number;
+  /** At most this many times the base's CPU time. */
+  timesBaseCpu?: number;
   seconds?: number;
   peakMb?: number;
 }

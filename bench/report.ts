@@ -53,6 +53,7 @@ export function judge(target: Target, { ferry, peers, base }: Standings): Verdic
   }
   atMost(timesBase('bytes'), target.timesBasePerByte, "× the base's time for a byte");
   atMost(timesBase('records'), target.timesBasePerRecord, "× the base's time for a record");
+  atMost(Number(ferry.cpuSeconds) / Number(base?.cpuSeconds), target.timesBaseCpu, "× the base's CPU time");
   atMost(ferry.seconds, target.seconds, ' s', 3);
   atMost(Number(ferry.peakMb), target.peakMb, ' MB of memory', 0);
   return verdicts;

@@ -1,6 +1,6 @@
 import type { FileDestination, FileSession } from '../destinations/destination.ts';
 import { openDestination, openRowDestination, rowNeeds } from '../destinations/registry.ts';
-import type { RowSession } from '../destinations/rows.ts';
+import type { RowDestination, RowSession } from '../destinations/rows.ts';
 import { type Failure, toFailure } from '../errors.ts';
 import type { Output } from '../formats/output.ts';
 import { memberJob, memberName } from '../job/members.ts';
@@ -44,7 +44,7 @@ export interface Context extends LedgerContext {
 
 export interface ContextOptions extends Pick<Context, 'job' | 'store' | 'queue' | 'worker' | 'report'> {
   /** In place of the adapters that the job names. */
-  adapters?: { source?: Source; destination?: FileDestination } | undefined;
+  adapters?: { source?: Source; destination?: FileDestination; rows?: RowDestination } | undefined;
 }
 
 export function openLedger(job: LedgerContext['job'], store: Store, worker: Worker): LedgerContext {
@@ -85,7 +85,7 @@ export function openContext(options: ContextOptions): Context {
   const target = new Partner(
     base,
     root.destination,
-    lazy(() => openRowDestination(root.destination, root)),
+    lazy(async () => adapters?.rows ?? openRowDestination(root.destination, root)),
   );
   const link = rowNeeds(root.destination) ? target : partner;
   const catalog = lazy(() => openCatalog(root.source, root.timezone));
