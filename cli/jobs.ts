@@ -8,6 +8,7 @@ import { readDotEnv, resolveJob } from '../shared/job/resolve.ts';
 import type { Job } from '../shared/job/schema.ts';
 import type { Store } from '../shared/ledger/store.ts';
 import { exitCodeOf, note, printFailure, printJson } from './print.ts';
+import { refuseSecondLedger } from './state.ts';
 
 export interface JobOptions {
   state: string;
@@ -44,6 +45,7 @@ export async function openJobs(path: string, { state, table }: JobOptions, onlyO
       next: `Name one, such as ${files[0]?.file}.`,
     });
   }
+  for (const file of files) refuseSecondLedger(file, state);
   // The AWS SDK reads the environment itself.
   const saved = await readDotEnv('.');
   for (const [name, value] of Object.entries(saved)) if (name.startsWith('AWS_')) process.env[name] ??= value;

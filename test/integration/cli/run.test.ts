@@ -5,6 +5,7 @@ import { expect, test } from 'vitest';
 import { openStore } from '../../../shared/hosts/state.ts';
 import { ledgerOf } from '../../../shared/operations/context.ts';
 import { ferry } from '../../support/ferry.ts';
+import { tempFolder } from '../../support/temp.ts';
 import { eventually, ids, project } from './support.ts';
 
 test('run delivers what is new, and status tells of it with no secret at hand', async () => {
@@ -161,4 +162,13 @@ test('every command has an example and --json', async () => {
   for (const name of commands) {
     expect((await ferry([name, '--help'])).stdout).toMatch(new RegExp(`--json[\\s\\S]*Example:\n  ferry ${name}`));
   }
+});
+
+test('a run from another folder is refused, where it would send everything again', async () => {
+  const job = await project();
+  await job.run('run');
+  const env = { FERRY_STATE: undefined };
+  const { code, stderr } = await ferry(['run', join(job.cwd, 'orders.yml')], { cwd: tempFolder(), env });
+  expect([code, stderr]).toEqual([2, expect.stringContaining(`--state ${join(job.cwd, '.ferry')}`)]);
+  expect(job.delivered()).toEqual(ids(1, 5));
 });
