@@ -9,6 +9,7 @@ import { shelve } from '../plan/prune.ts';
 import { trackWindow } from '../spans.ts';
 import type { Task } from '../tasks.ts';
 import { dataSlices, editWindow, findOpen, readWindow, totalOf } from '../window.ts';
+import { settleRows } from './publish-rows.ts';
 
 async function planIfBehind({ job, queue }: Context, behind: boolean | undefined): Promise<void> {
   if (behind) await queue.send([{ type: 'plan', job: job.name, open: 'behind', redrive: 'overdue' }]);
@@ -97,6 +98,7 @@ export async function closeWindow(context: Context, entry: OpenWindow, window: W
   const { info } = window;
   const records = totalOf(window.slices, ({ counts }) => counts.written);
   if (window.closedAt === undefined) {
+    await settleRows(context, window);
     const { afterWindow } = await context.hooks();
     if (afterWindow && info.kind !== 'resend' && (info.kind !== 'late' || records > 0)) {
       await afterWindow(info, {
