@@ -1,6 +1,7 @@
 import { readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
-import { afterAll, describe, expect, it } from 'vitest';
+import { afterAll, describe, expect, it, vi } from 'vitest';
+import { putSecrets } from '../../../localstack/provision.ts';
 import { fillSampleIndex, readHostKey } from '../../../localstack/sample.ts';
 import { openS3Store } from '../../../shared/ledger/s3-store.ts';
 import { startVsftpd } from '../../servers/vsftpd.ts';
@@ -11,6 +12,7 @@ import { DAY, MINUTE, setUp, upTo } from './fixture.ts';
 
 const [ftp, index] = await Promise.all([startVsftpd(), createIndex()]);
 const ftpSecret = uniqueName();
+const rowsSecret = uniqueName();
 const partnerBucket = uniqueName().replace('_', '-');
 afterAll(() => Promise.all([ftp.stop(), index.drop()]));
 
@@ -40,6 +42,8 @@ const { aws, jobs, moto, sftp, database } = await setUp(
       files: { maxRecords: 10, doneMarker: '{job}_{time:yyyyMMddHHmmss}.done' },
     },
     late: {},
+    rows: { destination: { type: 'postgres', url: `\${secret:${rowsSecret}}`, table: 'copy', key: ['id'] } },
+    parquet: { files: { format: 'parquet' } },
     several: { source: { table: undefined, tables: ['several', '交易 a+b'] }, files: { maxRecords: 10 } },
     often: { schedule: 'rate(20 seconds)' },
     daily: { schedule: 'cron(0 8 * * *)', timezone: 'Asia/Shanghai' },
@@ -188,6 +192,26 @@ describe('the packaged functions', () => {
     await invoke({ job: 'bucket' });
     await aws.idle();
     expect(await openS3Store(`s3://${partnerBucket}`, moto.options).list('in/')).toHaveLength(2);
+  });
+
+  it("write rows to a table once the destination's secret exists, and say until then that it does not", async () => {
+    await database.sql('create table copy (like rows including all)');
+    await jobs.rows.add(1, 15);
+    await invoke({ job: 'rows' });
+    const problems = async () => (await jobs.rows.status()).problems.map(({ message }) => message).join();
+    await vi.waitFor(async () => expect(await problems()).toContain(`has no secret ${rowsSecret}`), {
+      timeout: 120_000,
+    });
+    await putSecrets({ [rowsSecret]: database.url }, moto.options);
+    await aws.idle();
+    expect(await database.sql('table copy order by id')).toEqual(await database.sql('table rows order by id'));
+  });
+
+  it('hold a library that a job loads on demand', async () => {
+    await jobs.parquet.add(1, 5);
+    await invoke({ job: 'parquet' });
+    await aws.idle();
+    expect(readFileSync(join(jobs.parquet.folder, jobs.parquet.names()[0]), 'latin1')).toMatch(/^PAR1.*PAR1$/s);
   });
 
   it('keep a rate under a minute with delayed messages', async () => {
