@@ -22,6 +22,8 @@ export interface RowNeeds {
   readsAhead: boolean;
   /** Its sessions have `settle`. */
   settles?: boolean;
+  /** It takes the lines of `schema-lines.ts`, from a source that has series. */
+  takesSchema?: boolean;
   /** The records in a file, unless the job's `files` says otherwise. */
   batchSize: number;
   /** It changes the records in the source itself, so a window is finished before the same records are read again. */

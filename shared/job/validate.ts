@@ -6,6 +6,7 @@ import { checkContent } from '../formats/settings.ts';
 import { checkNames } from '../pipeline/names.ts';
 import { handoverKeys } from '../pipeline/settings.ts';
 import { checkRecords } from '../records/settings.ts';
+import { defaultCursors } from '../sources/registry.ts';
 import { branchesOf, choicesOf, jobForm } from './form.ts';
 import { checkDates } from './schedule.ts';
 import { type Job, jobSchema } from './schema.ts';
@@ -78,17 +79,24 @@ function checkRowFiles(files: unknown): Issue[] {
   return keys.filter((key) => !ROW_FILE_KEYS.includes(key)).map((key) => ({ path: [key], message }));
 }
 
+function checkSchemaFiles({ format, columns }: Job['files'], hasTables: boolean): Issue[] {
+  if (hasTables && format === 'jsonl' && !columns) return [];
+  return [{ path: ['files', 'schema'], message: 'needs source.tables, and the jsonl format with no files.columns.' }];
+}
+
 /** Rules that span keys. Each runs if its own section is sound, so that all mistakes show at once. */
 function crossCheck(data: Shaped['data']): Issue[] {
   const files = jobSchema.shape.files.safeParse(data.files).data;
   const names = z.object(handoverKeys).safeParse(data.files).data;
-  const hasTables = (data.source as { tables?: unknown } | undefined)?.tables !== undefined;
+  const source = jobSchema.shape.source.safeParse(data.source).data ?? data.source;
+  const hasTables = (source as { tables?: unknown } | undefined)?.tables !== undefined;
   const inFiles: Issue[] = takesRows(data.destination)
     ? checkRowFiles(data.files)
     : [...(names ? checkNames(names, hasTables) : []), ...(files ? checkContent(files) : [])];
   return [
     ...inFiles.map(({ path, message }) => ({ path: ['files', ...path], message })),
     ...checkStart((data.cursor as { start?: unknown } | undefined)?.start),
+    ...(files?.schema ? checkSchemaFiles(files, hasTables) : []),
     ...checkDates(data),
   ];
 }
@@ -99,6 +107,22 @@ function checkInPlace({ source, destination, transform, hooks }: z.output<typeof
   if (source.type !== destination.type)
     return [{ path, message: `changes records where they are read, so the source must be ${destination.type} too.` }];
   return transform || hooks ? [] : [{ path, message: 'has nothing to change. Add a transform or hooks.' }];
+}
+
+/** Files that were exported with `files.schema` name their tables, to a destination that takes a schema. */
+function checkTable({ source, destination }: z.output<typeof jobSchema>): Issue[] {
+  const needsName = 'table' in destination && destination.table.includes('{table}');
+  const isNamed = ('table' in source && source.table) || ('tables' in source && source.tables);
+  if (!needsName || isNamed || (source.type === 'file' && rowNeeds(destination)?.takesSchema)) return [];
+  return [
+    { path: ['destination', 'table'], message: `needs a name, since this ${source.type} source reads no table.` },
+  ];
+}
+
+function withCursor(data: Shaped['data']): Shaped['data'] {
+  const field = defaultCursors.get((data.source as { type?: unknown } | undefined)?.type);
+  const { cursor = {} } = data;
+  return field && typeof cursor === 'object' ? { ...data, cursor: { field, ...cursor } } : data;
 }
 
 function locate(tree: Tree, { path, message }: Issue, { harmless }: Shaped): Mistake {
@@ -121,11 +145,11 @@ export function validate(
   lookup: Lookup | 'literal' = () => undefined,
 ): Shaped & { job?: Job | undefined } {
   const shaped = shape(file, lookup === 'literal' ? undefined : lookup);
-  const result = jobSchema.safeParse(shaped.data, { error: wording });
+  const result = jobSchema.safeParse(withCursor(shaped.data), { error: wording });
   const issues = [
     ...(result.error?.issues.flatMap(flatten) ?? []),
     ...crossCheck(shaped.data),
-    ...(result.data ? [...checkRecords(result.data), ...checkInPlace(result.data)] : []),
+    ...(result.data ? [...checkRecords(result.data), ...checkInPlace(result.data), ...checkTable(result.data)] : []),
   ];
   const unjudged = new Set(shaped.unjudged.map((path) => path.join('\0')));
   const judged = issues.filter(({ path }) => !unjudged.has(path.join('\0')));

@@ -19,6 +19,8 @@ export interface Head {
   timezone?: string | undefined;
   position?: string | undefined;
   memo?: Json | undefined;
+  /** A digest of the schema that the latest window took along. */
+  schema?: string | undefined;
   nextWindow: number;
   lastTime?: string | undefined;
   /** The ids of the latest requests, with the windows that they opened. */
@@ -120,6 +122,8 @@ export interface Slice extends Piece {
   tracked?: boolean | undefined;
   /** It lies past the window's end, for a destination that reads ahead. */
   ahead?: boolean | undefined;
+  /** It holds the table's schema and series, in place of records. */
+  schema?: boolean | undefined;
   /** In a late window: the span to repair. */
   span?: Pick<Span, 'id' | 'keys' | 'records' | 'indices'> | undefined;
   /** In a resend: the files to copy. No `paths` means all of that slice's. */

@@ -18,6 +18,9 @@ export const handoverKeys = {
   order: z.enum(['any', 'cursor']).default('any').describe('`cursor` orders records, numbers and deliveries.'),
   empty: flag().default(false).describe('Whether a window with no records gives an empty file.'),
   checksum: z.enum(['sha256', 'sha1', 'md5']).optional().describe('Follows each file with `NAME.sha256` or the like.'),
+  schema: flag()
+    .default(false)
+    .describe("Sends each table's definition and series in files of their own, and adds `_table` to its records."),
   manifest: text().optional().describe("The name template of a JSON list of the window's files, sent after them."),
   doneMarker: text().optional().describe('The name template of an empty file, sent last in each window.'),
 };

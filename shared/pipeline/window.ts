@@ -16,6 +16,11 @@ export function dataSlices(window: WindowRecord): Slice[] {
   return window.slices.filter(({ id }) => id !== END_SLICE);
 }
 
+/** Those that read a range of the source. */
+export function recordSlices(window: WindowRecord): Slice[] {
+  return dataSlices(window).filter(({ schema }) => !schema);
+}
+
 export function totalOf(slices: Slice[], pick: (result: NonNullable<Slice['result']>) => number): number {
   return slices.reduce((sum, { result }) => sum + (result ? pick(result) : 0), 0);
 }

@@ -41,7 +41,9 @@ function fieldsOf(record: Node): Field[] {
       for (const child of node.children) visit(child, [...path, child.key.name]);
       return;
     }
-    const field: Field = node.kind === 'text' ? { path, type: 'text' } : { ...(node.value as Field), path };
+    const { series } = node.value as Field;
+    const field: Field =
+      node.kind === 'text' ? { path, type: 'text', ...(series && { series }) } : { ...(node.value as Field), path };
     const other = fields.get(path.join('.'));
     fields.set(path.join('.'), other && other.type !== field.type ? { path, type: 'json' } : field);
   };

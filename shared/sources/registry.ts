@@ -4,7 +4,7 @@ import { fileSettings } from './file/settings.ts';
 import { mysqlSettings } from './mysql/settings.ts';
 import { postgresSettings } from './postgres/settings.ts';
 import type { Catalog, Source, SourceOptions } from './source.ts';
-import { tdengineSettings } from './tdengine/settings.ts';
+import { ROW_TIME, tdengineSettings } from './tdengine/settings.ts';
 
 export const sourceSettings = z.discriminatedUnion('type', [
   elasticsearchSettings,
@@ -14,6 +14,9 @@ export const sourceSettings = z.discriminatedUnion('type', [
   tdengineSettings,
 ]);
 export type SourceSettings = z.output<typeof sourceSettings>;
+
+/** The `cursor.field` of a job that names none, by the type of its source. */
+export const defaultCursors = new Map<unknown, string>([['tdengine', ROW_TIME]]);
 
 /** An adapter and its driver load only when a job uses them. */
 export async function openSource(settings: SourceSettings, options: SourceOptions): Promise<Source> {
@@ -26,8 +29,8 @@ export async function openSource(settings: SourceSettings, options: SourceOption
       return (await import('./mysql/index.ts')).openMysql(settings, options);
     case 'file':
       return (await import('./file/index.ts')).openFile(settings, options);
-    case 'tdengine':
-      return (await import('./tdengine/index.ts')).openTdengine(settings, options);
+    default:
+      throw new Error(`A ${settings.type} source is opened by its tables.`);
   }
 }
 
@@ -39,7 +42,7 @@ export async function openCatalog(settings: SourceSettings, timezone: string): P
     case 'mysql':
       return (await import('./mysql/index.ts')).openMysqlCatalog(settings);
     case 'tdengine':
-      return (await import('./tdengine/index.ts')).openTdengineCatalog(settings, timezone);
+      return (await import('./tdengine/index.ts')).openTdengineCatalog(settings);
     default:
       throw new Error(`A ${settings.type} source has no tables.`);
   }

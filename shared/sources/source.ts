@@ -30,11 +30,15 @@ export interface Field {
   /** Its place in the source's key, and whether it is the cursor. The pipeline sets these; a rename keeps them. */
   key?: number | undefined;
   cursor?: boolean | undefined;
+  /** In a source whose records belong to series: it is the series' name, or one of its tags. */
+  series?: 'name' | 'tag' | undefined;
 }
 
 export interface Description {
   /** Absent when the job has no cursor. */
   cursorKind?: CursorKind | undefined;
+  /** The cursor's field, from a source that lets a job name it by an alias. */
+  cursor?: string | undefined;
   /** What the position refers to, such as database, table and query. No secret, and nothing a failover changes. */
   identity: Record<string, string>;
   /** Whether `Batch.keys` tell records apart. Where they do not, a tracked read gives the cursor value as the key. */
@@ -137,6 +141,8 @@ export interface Source {
   read(scope: Scope, options: ReadOptions): AsyncIterable<Batch>;
   /** The latest versions of these records, and perhaps of others, without those that are gone or no longer selected. */
   reread?(origins: string[], scope: Scope, options: ReadOptions): AsyncIterable<Batch>;
+  /** One record for every series, even an empty one, with only the fields that are marked `series`. */
+  series?(signal: AbortSignal): AsyncIterable<Batch>;
   /** One tally a scope, cheaply: there may be hundreds, in cursor order, none with a `part`. */
   tally(scopes: Scope[]): Promise<Tally[]>;
   /** What else `ferry check` should say of this source, such as a cursor with no index. */

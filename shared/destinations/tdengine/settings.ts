@@ -1,14 +1,36 @@
 import { z } from 'zod';
+import { integer, text } from '../../job/values.ts';
+import { checkConnection, tdengineConnectionKeys } from '../../tdengine/settings.ts';
 import type { RowNeeds } from '../rows.ts';
 import { commonDestinationKeys } from '../settings.ts';
 
-export const tdengineSettings = z.strictObject({
-  type: z.literal('tdengine'),
-  connections: commonDestinationKeys.connections,
-});
+export const tdengineSettings = z
+  .strictObject({
+    type: z.literal('tdengine').describe('A TDengine 3 database. It and its tables are created where missing.'),
+    ...tdengineConnectionKeys,
+    table: text()
+      .refine((name) => !/[{}.`]/.test(name.replaceAll('{table}', '')), 'takes no dot, and no placeholder but {table}.')
+      .default('{table}')
+      .describe("The super table or plain table. `{table}` is the source table's name."),
+    time: text()
+      .optional()
+      .describe("The field for the table's first column. Default: a time in the source's key, or else the cursor."),
+    childTable: text().optional().describe("The field that names a record's child table. Default: `tbname`."),
+    tags: z
+      .union([text().transform((field) => [field]), z.array(text()).min(1)])
+      .optional()
+      .describe("The fields that a new super table has as tags. Default: a TDengine source's own."),
+    precision: z
+      .enum(['ms', 'us', 'ns'])
+      .optional()
+      .describe("The precision of a new database. Default: a TDengine source's own, and `us` for other sources."),
+    batchSize: integer(1, 1_000_000).default(50_000).describe('The records in one staged file.'),
+    connections: commonDestinationKeys.connections,
+  })
+  .superRefine(checkConnection);
 
 export type TdengineSettings = z.output<typeof tdengineSettings>;
 
-export function tdengineNeeds(_settings: TdengineSettings): RowNeeds {
-  return { inOrder: true, readsAhead: false, batchSize: 10_000 };
+export function tdengineNeeds({ batchSize }: TdengineSettings): RowNeeds {
+  return { inOrder: true, readsAhead: false, takesSchema: true, batchSize };
 }

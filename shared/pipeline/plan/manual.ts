@@ -1,6 +1,7 @@
 import { compareCursors, parseCursor, type Range } from '../../cursor.ts';
 import { FerryError } from '../../errors.ts';
 import type { Context } from '../context.ts';
+import { schemaSlice, sendsSchema } from '../schema.ts';
 import type { ManualWindow } from '../tasks.ts';
 import { toSlices } from '../window.ts';
 import { chooseIndices, cutWindow } from './cut.ts';
@@ -46,7 +47,8 @@ export async function planManual(
   const range = await parseRange(context, typed);
   const { indices, described } = await chooseIndices(context, head, 'manual', range);
   const pieces = await cutWindow(context, { ...range, parameters, indices }, false);
-  if (pieces.length === 0 && !job.files.empty) return undefined;
+  const hasSchema = await sendsSchema(context);
+  if (pieces.length === 0 && !hasSchema && !job.files.empty) return undefined;
   return openWindow(context, head, {
     kind: 'manual',
     range,
@@ -54,6 +56,6 @@ export async function planManual(
     parameters,
     indices,
     described,
-    claim: () => toSlices(pieces),
+    claim: () => [...(hasSchema ? [schemaSlice()] : []), ...toSlices(pieces)],
   });
 }

@@ -2,10 +2,11 @@ import { isDeepStrictEqual } from 'node:util';
 import { type CursorKind, compareCursors, justBefore, parseCursor, type Range, toDateTime } from '../../cursor.ts';
 import { rowNeeds } from '../../destinations/registry.ts';
 import type { Job } from '../../job/schema.ts';
-import type { Head, PlanNotes } from '../../ledger/records.ts';
+import type { Head, PlanNotes, Slice } from '../../ledger/records.ts';
 import type { Horizon, Piece } from '../../sources/source.ts';
 import type { Context } from '../context.ts';
 import { noteLosses } from '../losses.ts';
+import { digestSchema, schemaSlice } from '../schema.ts';
 import { addSpan } from '../spans.ts';
 import type { PlanTask } from '../tasks.ts';
 import { toSlices } from '../window.ts';
@@ -127,11 +128,20 @@ export async function planNext(
 
   const next = await findNextWindow(context, head, task.mayWait);
   const { range, indices, horizon } = next;
+  const schema = await digestSchema(context);
+  const lead = schema === undefined || schema === head.schema ? [] : [schemaSlice()];
   const advance = (current: Head): boolean => {
     // A source's own state may move on while the position stays, and an older one must not replace it.
     if (horizon.pieces && !isDeepStrictEqual(current.memo, head.memo)) return false;
     if (current.position !== head.position || current.paused || !hasRoom(job, current)) return false;
-    Object.assign(current, { identity, cursorKind, timezone: job.timezone, memo: horizon.memo, behind: next.behind });
+    Object.assign(current, {
+      identity,
+      cursorKind,
+      timezone: job.timezone,
+      memo: horizon.memo,
+      schema,
+      behind: next.behind,
+    });
     noteLosses(current, horizon.losses, worker.now());
     if (!next.moves) return true;
     current.position = range.to;
@@ -144,7 +154,7 @@ export async function planNext(
   };
   const readsAhead = job.cursor && range.to !== undefined && !next.behind && rowNeeds(job.destination)?.readsAhead;
   const ahead = readsAhead ? await cutWindow(context, { from: range.to, indices }, false) : [];
-  if (next.pieces.length + ahead.length === 0 && !job.files.empty) {
+  if (lead.length + next.pieces.length + ahead.length === 0 && !job.files.empty) {
     await ledger.editHead(advance);
     return { heldBy: horizon.heldBy };
   }
@@ -153,7 +163,8 @@ export async function planNext(
       ? { ...slice, tracked: isTracked(context, cursorKind, next, slice.to) }
       : { ...slice, ahead: true },
   );
-  const claim = (current: Head): typeof slices | undefined => (advance(current) ? structuredClone(slices) : undefined);
+  const claim = (current: Head): Slice[] | undefined =>
+    advance(current) ? structuredClone([...lead, ...slices]) : undefined;
   const planned = await openWindow(context, head, {
     kind: 'next',
     range: next.shown,

@@ -48,14 +48,14 @@ export async function describeWindow(
 /** The source's fields, with its key and cursor marked, if the format or the destination needs them. */
 export async function windowFields(context: Context, scope: Scope): Promise<Field[]> {
   const { job } = context;
-  if (!(await context.output()).needsFields && !rowNeeds(job.destination)) return [];
-  const { key = [] } = await context.description();
+  if (!(await context.output()).needsFields && !rowNeeds(job.destination) && !job.files.schema) return [];
+  const { key = [], cursor = job.cursor?.field } = await context.description();
   return (await (await context.source()).fields(scope)).map((field) => {
     const name = field.path.join('.');
     return {
       ...field,
       key: key.includes(name) ? key.indexOf(name) : undefined,
-      cursor: name === job.cursor?.field || undefined,
+      cursor: name === cursor || undefined,
     };
   });
 }

@@ -6,6 +6,7 @@ import { StoreFull } from '../../ledger/store.ts';
 import type { Piece } from '../../sources/source.ts';
 import { type Context, reportFailure } from '../context.ts';
 import { checkIdentity } from '../plan/identity.ts';
+import { stageSchema } from '../schema.ts';
 import type { SliceTask } from '../tasks.ts';
 import { isDue, nextRetry, PROMPT_RETRIES_MS, type TimeLimit, timeLimit } from '../timing.ts';
 import { END_SLICE, editWindow, type Found, findSlice, scopeOf } from '../window.ts';
@@ -46,6 +47,7 @@ async function stage(
   attempt: Attempt,
 ): Promise<Partial<SliceResult>> {
   if (slice.abandoned) return {};
+  if (slice.schema) return { counts: await stageSchema(context, window, attempt.open, limit.signal) };
   if (slice.copyOf || slice.id === END_SLICE) {
     await (slice.copyOf ? stageCopies(context, slice.copyOf, attempt) : stageEnd(context, window, attempt));
     return { counts: { ...NO_RECORDS, written: attempt.files.reduce((sum, { records }) => sum + records, 0) } };

@@ -2,6 +2,7 @@ import type { Batch } from '../../batch.ts';
 import type { Slice, SliceResult, WindowRecord } from '../../ledger/records.ts';
 import type { ReadOptions } from '../../sources/source.ts';
 import type { Context } from '../context.ts';
+import { withTable } from '../schema.ts';
 import { pacer } from '../timing.ts';
 import { dataSlices, scopeOf } from '../window.ts';
 import type { Attempt } from './attempt.ts';
@@ -91,6 +92,6 @@ export async function stageRecords(context: Context, reading: Reading): Promise<
   const batches = slice.span
     ? lateBatches(context, reading, options, notes)
     : source.read(scopeOf(window, slice), options);
-  const counts = await output.write(noted(batches), window.info, window.fields, attempt.open);
+  const counts = await output.write(withTable(job, noted(batches)), window.info, window.fields, attempt.open);
   return { counts, ...notes };
 }

@@ -6,7 +6,7 @@ import type { Scope } from '../../sources/source.ts';
 import { commandFor, rangeFlags } from '../command.ts';
 import { lowerBound } from '../plan/next.ts';
 import { differences, onlyKeys } from '../slice/differences.ts';
-import { dataSlices, scopeOf } from '../window.ts';
+import { recordSlices, scopeOf } from '../window.ts';
 import type { Audit } from './index.ts';
 
 const NAMED_RECORDS = 20;
@@ -44,7 +44,7 @@ function toSegment(window: WindowRecord, slice: Slice): Segment {
 
 /** All of a window as one segment, unless it has no slices. */
 function wholeOf(window: WindowRecord): Segment | undefined {
-  const parts = dataSlices(window).map((slice) => toSegment(window, slice));
+  const parts = recordSlices(window).map((slice) => toSegment(window, slice));
   const records = parts.reduce((sum, part) => sum + part.records, 0);
   const unknown = parts.find((part) => part.unknown)?.unknown;
   return parts[0] && { ...parts[0], to: parts.at(-1)?.to, records, unknown, keys: parts.flatMap(({ keys }) => keys) };
@@ -55,7 +55,7 @@ function standingSegments(newestFirst: WindowRecord[], position: string | undefi
   const segments: Segment[] = [];
   let ceiling = position;
   for (const window of newestFirst.filter(({ info }) => info.kind === 'next' || info.kind === 'late')) {
-    const own = dataSlices(window).map((slice) => toSegment(window, slice));
+    const own = recordSlices(window).map((slice) => toSegment(window, slice));
     for (const segment of own) {
       if (ceiling === undefined || order(segment.from, ceiling) >= 0) continue;
       if (window.info.kind === 'late' && segment.keys.length === 0) continue;

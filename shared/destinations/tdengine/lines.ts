@@ -1,0 +1,45 @@
+import { skipSpace, skipValue } from '../../formats/json-bytes.ts';
+
+/** A record's fields, each value as its JSON text, so that no digit is lost. */
+export type Members = Map<string, string>;
+
+const STRING = String.raw`"[^"\\]*(?:\\.[^"\\]*)*"`;
+const PLAIN_MEMBER = new RegExp(String.raw`[{,]"([^"\\]*)":(${STRING}|[-+.\w]+)`, 'y');
+const CHUNK_BYTES = 8 * 2 ** 20;
+
+export function membersOf(json: string): Members {
+  const members: Members = new Map();
+  let end = 0;
+  PLAIN_MEMBER.lastIndex = 0;
+  for (let found = PLAIN_MEMBER.exec(json); found; found = PLAIN_MEMBER.exec(json)) {
+    members.set(found[1] as string, found[2] as string);
+    end = PLAIN_MEMBER.lastIndex;
+  }
+  if (json[end] === '}') return members;
+  // What is left begins with a nested value, white space or an escaped name.
+  const bytes = Buffer.from(json.slice(end).trim());
+  let at = skipSpace(bytes, 1);
+  const take = (): string => {
+    const [start, stop] = [at, skipValue(bytes, at, bytes.length)];
+    at = skipSpace(bytes, skipSpace(bytes, stop) + 1);
+    return bytes.toString('utf8', start, stop);
+  };
+  while (at < bytes.length - 1) members.set(JSON.parse(take()), take());
+  return members;
+}
+
+/** A file's lines, some megabytes at a time. A smaller file is thus known to be whole before any of it is written. */
+export async function* chunksOf(bytes: AsyncIterable<Buffer>): AsyncIterable<string[]> {
+  const linesOf = (whole: Buffer): string[] => whole.toString().split('\n').filter(Boolean);
+  let [held, size]: [Buffer[], number] = [[], 0];
+  for await (const chunk of bytes) {
+    size += chunk.length;
+    const end = size < CHUNK_BYTES ? 0 : chunk.lastIndexOf(0x0a) + 1;
+    if (end > 0) {
+      yield linesOf(Buffer.concat([...held, chunk.subarray(0, end)]));
+      [held, size] = [[], chunk.length - end];
+    }
+    held.push(chunk.subarray(end));
+  }
+  yield linesOf(Buffer.concat(held));
+}

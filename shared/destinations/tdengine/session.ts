@@ -1,0 +1,175 @@
+import { FerryError, toFailure } from '../../errors.ts';
+import type { Finding } from '../../finding.ts';
+import type { Clock } from '../../formats/times.ts';
+import type { Client } from '../../tdengine/client.ts';
+import { textOf } from '../../tdengine/reply.ts';
+import type { ApplyOptions, RowFile, RowSession } from '../rows.ts';
+import { SCHEMA_FIELD, SERIES_FIELD, TABLE_FIELD, type TableSchema } from '../schema-lines.ts';
+import { findDifferences } from './compare.ts';
+import { columnName, type Design, designTable } from './design.ts';
+import { chunksOf, membersOf } from './lines.ts';
+import { Load, nameRecord } from './load.ts';
+import { Progress, placeOf } from './progress.ts';
+import type { TdengineSettings } from './settings.ts';
+import { type Children, childStatements, insertStatements, loadChildren } from './statements.ts';
+import { prepareTable, surveyTable } from './tables.ts';
+import { Target } from './target.ts';
+import { Misfit } from './values.ts';
+
+type Rejection = Parameters<ApplyOptions['reject']>[0][number];
+
+/** What is known of the target. It holds only while the files of one window follow each other through this session. */
+interface Knowledge {
+  stream: string;
+  window: number;
+  reached: bigint;
+  targets: Map<string, Target>;
+  children: Map<Target, Children>;
+}
+
+/** Records that name their table were carried as files, and only their schema line says what their fields are. */
+const CARRIED: TableSchema = { sourceType: 'file', fields: [] };
+
+export class TdengineSession implements RowSession {
+  readonly #client: Client;
+  readonly #settings: TdengineSettings;
+  readonly #clock: Clock;
+  readonly #progress: Progress;
+  #known: Knowledge | undefined;
+
+  constructor(client: Client, settings: TdengineSettings, clock: Clock) {
+    this.#client = client;
+    this.#settings = settings;
+    this.#clock = clock;
+    this.#progress = new Progress(client);
+  }
+
+  async apply(file: RowFile, options: ApplyOptions): Promise<void> {
+    const { stream } = file;
+    const before = this.#known;
+    this.#known = undefined;
+    try {
+      const [place, reached] = [placeOf(file), await this.#progress.read(stream)];
+      if (reached >= place) return;
+      const window = file.window.number;
+      const isCurrent = before?.stream === stream && before.window === window && before.reached === reached;
+      const known = isCurrent ? before : { stream, window, reached, targets: new Map(), children: new Map() };
+      for await (const sql of this.#statements(file, known, options)) {
+        if ((await this.#progress.read(stream)) >= place) return;
+        await this.#client.query(sql, options.signal);
+      }
+      await this.#progress.write(stream, place);
+      this.#known = { ...known, reached: place };
+    } catch (error) {
+      this.#progress.forget();
+      throw error;
+    }
+  }
+
+  async compare(file: RowFile): Promise<string[]> {
+    const differences: string[][] = [];
+    const targets = new Map<string, Target | undefined>();
+    for await (const lines of chunksOf(file.bytes())) {
+      const { loads, rejected } = await this.#sort(file, lines, targets, async (name, design) => {
+        const target = await this.#find(name, design);
+        if (!target) differences.push([`There is no table "${name}".`]);
+        return target;
+      });
+      differences.push(rejected.map(({ name, reason }) => `Point ${name} cannot be stored: ${reason}.`));
+      for (const load of loads) differences.push(await findDifferences(load));
+    }
+    return differences.flat();
+  }
+
+  async check(file: RowFile): Promise<Finding[]> {
+    if (file.sourceType === CARRIED.sourceType && this.#settings.table.includes('{table}')) {
+      return [{ level: 'ok', message: `Each record goes to the table that its field ${TABLE_FIELD} names.` }];
+    }
+    try {
+      const [name, design] = [this.#tableName(file.table), designTable(this.#settings, file)];
+      const { statements } = await surveyTable(this.#client, name, design);
+      if (statements.length > 0) return statements.map((sql) => ({ level: 'ok', message: `Will run: ${sql}` }));
+      const target = await this.#find(name, design);
+      const fields = file.fields.map(({ path }) => path.join('.')).filter((field) => field !== design.childField);
+      const homeless = fields.find((field) => target?.placeOf(field) === -1);
+      if (target && homeless) throw target.lacksColumn(homeless);
+      return [{ level: 'ok', message: `The table "${name}" has a place for every field.` }];
+    } catch (error) {
+      const { message, next } = toFailure(error);
+      return [{ level: 'failed', message, next }];
+    }
+  }
+
+  async close(): Promise<void> {
+    this.#client.close();
+  }
+
+  async *#statements(file: RowFile, known: Knowledge, { reject }: ApplyOptions): AsyncIterable<string> {
+    for await (const lines of chunksOf(file.bytes())) {
+      const { loads, rejected } = await this.#sort(file, lines, known.targets, async (name, design) => {
+        return new Target(this.#client, name, design, await prepareTable(this.#client, name, design), this.#clock);
+      });
+      await reject(rejected);
+      for (const { target, series, points } of loads) {
+        const children = known.children.get(target) ?? (await loadChildren(target));
+        known.children.set(target, children);
+        yield* childStatements(target, children, series);
+        yield* insertStatements(target, points.values());
+      }
+    }
+  }
+
+  /** Sorts lines by their tables. Schema lines are taken first, whatever order the files were read in. */
+  async #sort(
+    file: RowFile,
+    lines: string[],
+    targets: Map<string, Target | undefined>,
+    open: (name: string, design: Design) => Promise<Target | undefined>,
+  ): Promise<{ loads: Load[]; rejected: Rejection[] }> {
+    const records = lines.map(membersOf);
+    const names = new Map<string | undefined, string>();
+    const nameFor = (json: string | undefined): string =>
+      names.get(json) ?? (names.set(json, this.#tableName(json ? textOf(json) : file.table)).get(json) as string);
+    for (const members of records.filter((record) => record.has(SCHEMA_FIELD) && record.has(TABLE_FIELD))) {
+      const [name, schema] = [nameFor(members.get(TABLE_FIELD)), JSON.parse(members.get(SCHEMA_FIELD) as string)];
+      targets.set(name, await open(name, designTable(this.#settings, schema)));
+    }
+    const loads = new Map<Target, Load>();
+    const rejected: Rejection[] = [];
+    for (const [index, members] of records.entries()) {
+      const label = members.get(TABLE_FIELD);
+      if (label && members.has(SCHEMA_FIELD)) continue;
+      const name = nameFor(label);
+      const schema = label && file.sourceType === CARRIED.sourceType ? CARRIED : file;
+      if (!targets.has(name)) targets.set(name, await open(name, designTable(this.#settings, schema)));
+      const target = targets.get(name);
+      if (!target) continue;
+      const load = loads.get(target) ?? (loads.set(target, new Load(target)).get(target) as Load);
+      const [line, series] = [lines[index] as string, label && members.get(SERIES_FIELD)];
+      members.delete(TABLE_FIELD);
+      const record = series ? membersOf(series) : members;
+      try {
+        if (series) load.addSeries(record);
+        else load.add(record, line.length, schema === CARRIED);
+      } catch (error) {
+        if (!(error instanceof Misfit)) throw error;
+        rejected.push({ record: Buffer.from(line), name: nameRecord(target, record), reason: error.message });
+      }
+    }
+    return { loads: [...loads.values()], rejected };
+  }
+
+  async #find(name: string, design: Design): Promise<Target | undefined> {
+    const { database, columns } = await surveyTable(this.#client, name, design);
+    return database && columns && new Target(this.#client, name, design, [database, columns], this.#clock);
+  }
+
+  #tableName(source: string | undefined): string {
+    const { table } = this.#settings;
+    if (source !== undefined || !table.includes('{table}'))
+      return table.replaceAll('{table}', () => columnName(source ?? ''));
+    throw new FerryError('usage', 'The records do not say which table they belong to.', {
+      next: 'Set destination.table. For files from another cluster, export them with files.schema: true.',
+    });
+  }
+}

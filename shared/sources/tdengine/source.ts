@@ -1,0 +1,79 @@
+import pMap from 'p-map';
+import { fromNanos, toNanos } from '../../cursor.ts';
+import type { Client } from '../../tdengine/client.ts';
+import { toField } from '../../tdengine/columns.ts';
+import { notUnderstood } from '../../tdengine/errors.ts';
+import { textOf } from '../../tdengine/reply.ts';
+import type { Horizon, Source, SourceOptions } from '../source.ts';
+import { cutScope } from './cut.ts';
+import { readPoints, readSeries } from './read.ts';
+import { Table } from './table.ts';
+
+const DEFAULT_END_OFFSET_MS = 60_000;
+const TALLIES_AT_ONCE = 8;
+
+async function horizonOf(table: Table, options: SourceOptions): Promise<Horizon> {
+  const { client, cursor } = table;
+  if (cursor && table.cursorKind === 'number') return { to: (await table.extent({}, cursor))?.max.toString() };
+  // Version 2 cannot be asked for the time.
+  const now = table.isOld ? Date.now() : Date.parse(textOf((await client.query('select now()'))[0]?.[0]));
+  if (Number.isNaN(now)) throw notUnderstood(client.server);
+  const end = new Date(now - (options.cursor?.endOffset ?? DEFAULT_END_OFFSET_MS));
+  return { to: fromNanos(toNanos(end.toISOString()), 'timestamp') };
+}
+
+export function sourceOn(client: Client, name: string, options: SourceOptions): Source {
+  let known: Table | undefined;
+  // What fixes a record's fields describes the table afresh, so that a new column or tag is never left out.
+  const fresh = async (): Promise<Table> => (known = await Table.load(client, name, options.cursor?.field));
+  const current = async (): Promise<Table> => known ?? fresh();
+
+  return {
+    async describe() {
+      const { cursor, cursorKind, key } = await current();
+      return {
+        cursorKind,
+        cursor: cursor?.name,
+        identity: { database: client.database, table: name },
+        keyed: true,
+        key: key.map((column) => column.name),
+        shapes: ['json'],
+      };
+    },
+    async fields() {
+      const { columns, precision } = await fresh();
+      return columns.map((column) => toField(column, precision));
+    },
+    horizon: async () => horizonOf(await current(), options),
+    count: async (scope) => (await current()).count(scope),
+    async countMissing() {
+      const { cursor } = await current();
+      if (cursor?.role !== 'value') return 0;
+      const where = `where ${client.quote(cursor.name)} is null`;
+      return Number((await client.query(`select count(*) from ${client.table(name)} ${where}`))[0]?.[0] ?? 0);
+    },
+    cut: async (scope, { records, limit }) => cutScope(await current(), scope, records, limit),
+    async *read(scope, readOptions) {
+      for await (const batch of readPoints(await fresh(), scope, readOptions)) {
+        yield batch;
+        readOptions.signal.throwIfAborted();
+      }
+    },
+    async *series(signal) {
+      yield* readSeries(await fresh(), signal);
+    },
+    async tally(scopes) {
+      const table = await current();
+      return pMap(scopes, (scope) => table.tally(scope), { concurrency: TALLIES_AT_ONCE });
+    },
+    async check() {
+      const { cursor, time } = await current();
+      if (!cursor || cursor === time) return [];
+      const message = `The server finds points by "${time.name}" alone, so each run scans all of "${name}".`;
+      return [
+        { level: 'warning', message, next: 'Leave cursor.field out, unless points come later than cursor.lookback.' },
+      ];
+    },
+    close: async () => {},
+  };
+}
