@@ -94,6 +94,8 @@ describe('OpenSearch', () => {
       );
       const source = { type: 'elasticsearch', url, index: index.name, pageSize: 100 };
       const feed = new Feed({ source, cursor: { field: 'at', endOffset: '0s' }, files: { maxRecords: 50 } });
+      // An overloaded cluster is left alone until the next run.
+      if (name === '429') expect((await feed.exits(1, 'run')).delivered.files).toBe(0);
       expect(await feed.run(), name).toEqual(range(1, 500));
       expect(pages, `${name} makes it read again`).toBeGreaterThan(6);
       const { _all } = await index.request<{ _all: { total: { search: object } } }>('GET', '/_stats/search');
