@@ -19,6 +19,8 @@ export async function quotedPattern(session: Session): Promise<RegExp> {
  */
 export class Bindings {
   readonly #values: (string | Buffer | null)[] = [];
+  /** The places of the values that are 64-bit integers. */
+  readonly #integers = new Set<number>();
 
   /** SQL that stands for the value. A list is spread, for use in `in (...)`. A `Big` is an exact decimal. */
   add(value: unknown): string {
@@ -27,9 +29,10 @@ export class Bindings {
       const text = new Big(`${typeof value === 'boolean' ? Number(value) : value}`).toFixed();
       const places = text.split('.')[1]?.length ?? 0;
       const fits64 = places === 0 && BigInt.asIntN(64, BigInt(text)) === BigInt(text);
+      if (fits64) this.#integers.add(this.#values.length);
       this.#values.push(text);
-      // The server would compare text with a number as two floats.
-      return `cast(? as ${fits64 ? 'signed' : `decimal(65, ${Math.min(places, 30)})`})`;
+      // The server would compare text with a number as two floats. LIMIT takes a bare placeholder only.
+      return fits64 ? '?' : `cast(? as decimal(65, ${Math.min(places, 30)}))`;
     }
     if (value instanceof Date) this.#values.push(value.toISOString().replace('T', ' ').replace('Z', ''));
     else if (typeof value === 'string' || Buffer.isBuffer(value)) this.#values.push(value);
@@ -41,8 +44,10 @@ export class Bindings {
   async prepare(session: Session, statement: string, times = 1): Promise<string> {
     if (this.#values.length === 0) return statement;
     const names = this.#values.map((_, index) => `@ferry_${index}`);
-    const assignments = ['@ferry', ...names].map((name) => `${name} = ?`);
-    await session.execute(`set ${assignments.join(', ')}`, [statement, ...this.#values]);
+    const assignments = names.map(
+      (name, index) => `${name} = ${this.#integers.has(index) ? 'cast(? as signed)' : '?'}`,
+    );
+    await session.execute(`set @ferry = ?, ${assignments.join(', ')}`, [statement, ...this.#values]);
     await session.query('prepare ferry from @ferry');
     return `execute ferry using ${Array(times).fill(names.join(', ')).join(', ')}`;
   }

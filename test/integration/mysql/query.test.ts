@@ -14,8 +14,11 @@ const people = () =>
 test('parameters are bound, spread and overridden, and are not looked for in text or comments', async () => {
   const { url, table: name } = await people();
   const query = `select id, ':no \\' :no' as \`:no\` from ${name} # :no
-    where name = :name or id in (:ids) /* :no; */ or (:name is null and id = 2); -- :no`;
-  const source = open({ url, query, key: 'id', parameters: { name: "o'neil; --", ids: [9007199254740993n] } }, 'id');
+    where name = :name or id in (:ids) /* :no; */ or (:name is null and id = 2) limit :most; -- :no`;
+  const source = open(
+    { url, query, key: 'id', parameters: { most: 9, name: "o'neil; --", ids: [9007199254740993n] } },
+    'id',
+  );
   expect((await readIds(source)).sort()).toEqual(['1', '9007199254740993']);
   expect(await readIds(source, { parameters: { name: null, ids: [] } })).toEqual(['2']);
   expect(await source.cut({}, { records: 1 })).toHaveLength(2);
