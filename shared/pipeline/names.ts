@@ -32,7 +32,12 @@ function tellsSecondsApart(formats: (string | undefined)[]): boolean {
   return steps.every((step) => spell(base.plus(step)) !== spell(base));
 }
 
-function mistakeIn(key: keyof NameSettings, template: string, folder: string, hasTables: boolean): string | undefined {
+function mistakeIn(
+  key: keyof NameSettings,
+  template: string,
+  folder: Placeholder[],
+  hasTables: boolean,
+): string | undefined {
   const known = [...WINDOW_NAMES, ...(hasTables ? ['table'] : []), ...(key === 'name' ? ['seq'] : [])];
   const placeholders = placeholdersOf(template);
   for (const { name, format } of placeholders) {
@@ -51,7 +56,7 @@ function mistakeIn(key: keyof NameSettings, template: string, folder: string, ha
   if (key === 'name' && !placeholders.some(({ name }) => name === 'seq')) {
     return 'This gives every file of a window the same name. Add {seq}, such as {seq:6}.';
   }
-  const all = [...placeholders, ...placeholdersOf(folder)];
+  const all = [...placeholders, ...folder];
   if (hasTables && !all.some(({ name }) => name === 'table' || name === 'job')) {
     return 'This can give two tables the same name. Add {table}.';
   }
@@ -65,12 +70,19 @@ function mistakeIn(key: keyof NameSettings, template: string, folder: string, ha
 }
 
 /** Paths start at `files`. */
-export function checkNames(files: NameSettings, hasTables = false): { path: string[]; message: string }[] {
+export function checkNames(
+  files: NameSettings & Pick<Job['files'], 'folderStep'>,
+  hasTables = false,
+): { path: string[]; message: string }[] {
+  if (files.folderStep && !files.folder?.includes('{time'))
+    return [{ path: ['folderStep'], message: 'This rounds {time} in files.folder, which has none.' }];
   return (['folder', 'name', 'manifest', 'doneMarker'] as const).flatMap((key) => {
     const template = files[key];
     let message: string | undefined;
     try {
-      message = template && mistakeIn(key, template, files.folder ?? '', hasTables);
+      // A rounded time tells no windows apart.
+      const folder = placeholdersOf(files.folder ?? '').filter(({ name }) => !files.folderStep || name !== 'time');
+      message = template && mistakeIn(key, template, folder, hasTables);
     } catch (error) {
       const failure = toFailure(error);
       message = `${failure.message} ${failure.next}`;
@@ -116,10 +128,20 @@ export function renderName(job: Job, window: WindowInfo, template: string, seq =
   });
 }
 
+function folderTime({ files: { folderStep }, timezone }: Job, time: string): string {
+  if (!folderStep) return time;
+  const local = DateTime.fromISO(time, { zone: timezone });
+  const { hour, minute, second } = local;
+  const sinceMidnight = ((hour * 60 + minute) * 60 + second) * 1000;
+  const rounded = DateTime.fromMillis(sinceMidnight - (sinceMidnight % folderStep), { zone: 'UTC' });
+  return local.set({ hour: rounded.hour, minute: rounded.minute, second: rounded.second }).toUTC().toISO() as string;
+}
+
 /** Where a file of this name goes, from the destination's folder. */
 export function pathOf(job: Job, window: WindowInfo, name: string): string {
   if (name.includes('/')) refuseName(`"${name}" holds "/".`);
-  const folder = job.files.folder && renderName(job, window, job.files.folder).replace(/\/$/, '');
+  const stepped = { ...window, time: folderTime(job, window.time) };
+  const folder = job.files.folder && renderName(job, stepped, job.files.folder).replace(/\/$/, '');
   const path = folder ? `${folder}/${name}` : name;
   const mistake = pathMistake(path);
   return mistake ? refuseName(mistake) : path;

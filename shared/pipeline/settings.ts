@@ -15,6 +15,10 @@ export const cursorSettings = z.strictObject({
 export const handoverKeys = {
   name: text().default('{job}_{time:yyyyMMddHHmmss}_{seq:6}.{ext}').describe('The name template.'),
   folder: text().optional().describe('A template for a folder under the destination folder.'),
+  folderStep: duration()
+    .refine((millis) => millis >= 1000 && 86_400_000 % millis === 0, 'must be a step that divides a day, such as 10m.')
+    .optional()
+    .describe("Rounds `{time}` in `folder` down to this step, by the clock of the job's zone."),
   order: z.enum(['any', 'cursor']).default('any').describe('`cursor` orders records, numbers and deliveries.'),
   empty: flag().default(false).describe('Whether a window with no records gives an empty file.'),
   checksum: z.enum(['sha256', 'sha1', 'md5']).optional().describe('Follows each file with `NAME.sha256` or the like.'),

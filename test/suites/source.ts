@@ -1,24 +1,16 @@
 import { describe, expect, it, onTestFinished } from 'vitest';
 import { compareCursors, justBefore, toNanos } from '../../shared/cursor.ts';
 import { startProxy } from '../support/proxy.ts';
+import { bulky, NOTES, readingSuite, record, second, series } from './every-source.ts';
 import { csvOf, items, readAll, readIds, type SourceFixture } from './source-reading.ts';
 
-const START = Date.parse('2020-01-01T00:00:00Z');
-const second = (n) => new Date(START + n * 1000).toISOString().replace('.000', '');
-const record = (n, more = {}) => ({ id: `${n}`, seq: `${n}`, at: second(n), note: `note ${n}`, ...more });
-const series = (count, more = (_n) => ({})) => Array.from({ length: count }, (_, i) => record(i + 1, more(i + 1)));
 const idsOf = (records) => records.map(({ id }) => id).sort();
 const sorted = async (ids) => (await ids).sort();
 const nonZero = (tally) => Object.fromEntries(Object.entries(tally).filter(([, value]) => BigInt(value) !== 0n));
 const sum = (a, b) =>
   Object.fromEntries(Object.keys({ ...a, ...b }).map((key) => [key, `${BigInt(a[key] ?? 0) + BigInt(b[key] ?? 0)}`]));
 
-const NOTES = [
-  ...['', ' ', null, 'null', '\\.', '\\', '\\N', 'a,b', 'say "hi"', '"', 'two\nlines', 'cr\r\nlf', 'tab\t\u0001\u007f'],
-  ...['长沙 Zürich 🚢', '\u2028', '{"id":0,"_source":{}}', "'; drop table x; --", '=1+1'],
-];
-
-/** What every source must do. */
+/** What a source must do whose records lie on a server, in ranges of a cursor. It includes `readingSuite`. */
 export function sourceSuite(name: string, create: () => Promise<SourceFixture>) {
   async function given(records, field: string | null = 'at', cursor = {}) {
     const fixture = await create();
@@ -51,6 +43,11 @@ export function sourceSuite(name: string, create: () => Promise<SourceFixture>) 
     expect(ranges.map(({ from }) => from)).toEqual([scope.from, ...ranges.slice(0, -1).map(({ to }) => to)]);
     expect(ranges.at(-1).to).toBe(scope.to);
   }
+
+  readingSuite(name, async (records) => {
+    const { open } = await given(records);
+    return { open: () => open(), scope: {} };
+  });
 
   describe(`source: ${name}`, () => {
     it('describes its cursor, key and fields', async () => {
@@ -135,13 +132,10 @@ export function sourceSuite(name: string, create: () => Promise<SourceFixture>) 
       expect(await readIds(whole)).toHaveLength(5);
     });
 
-    it('gives text exactly, and the same values in every shape', async () => {
-      const notes = [...NOTES, '长🚢"\n'.repeat(40_000)];
-      const { source } = await given(series(notes.length, (n) => ({ note: notes[n - 1] })));
+    it('gives the same keys and values in every shape', async () => {
+      const { source } = await given(series(NOTES.length, (n) => ({ note: NOTES[n - 1] })));
       const json = await readAll(source, {}, { ordered: true });
-      expect(json.lines.map((line) => JSON.parse(line).note)).toEqual(notes);
-      expect(json.lines.filter((line) => !/^[^\r\n]*\n$/.test(line))).toEqual([]);
-      expect(new Set(json.keys).size).toBe(notes.length);
+      expect(new Set(json.keys).size).toBe(NOTES.length);
       expect(await readAll(source, {}, { ordered: true, shape: 'keys' })).toMatchObject({ lines: [], keys: json.keys });
       if (!(await source.describe()).shapes.includes('csv')) return;
       for (const columns of [undefined, ['note', 'id'], ['note'], ['absent', 'at']]) {
@@ -235,7 +229,6 @@ export function sourceSuite(name: string, create: () => Promise<SourceFixture>) 
       expect((await keys(true)).map((key, index) => key === tracked[index])).toEqual([true, false]);
     });
 
-    const bulky = () => series(3000, () => ({ note: 'x'.repeat(2000) }));
     const reading = (source, signal = new AbortController().signal) =>
       source.read({}, { shape: 'json', tracked: false, signal });
 
@@ -247,18 +240,6 @@ export function sourceSuite(name: string, create: () => Promise<SourceFixture>) 
         ids.push(...items(records).map((line) => `${JSON.parse(line).id}`));
       }
       expect(ids.sort()).toEqual(idsOf(series(3000)));
-    });
-
-    it('stops when it is left or aborted, and can be used again', async () => {
-      const { source } = await given(bulky());
-      for (let round = 0; round < 6; round++) for await (const _ of reading(source)) break;
-      await expect(readAll(source, {}, { signal: AbortSignal.abort() })).rejects.toThrow();
-      const controller = new AbortController();
-      const aborted = async () => {
-        for await (const _ of reading(source, controller.signal)) controller.abort();
-      };
-      await expect(aborted()).rejects.toThrow();
-      expect(await source.count({})).toBe(3000);
     });
 
     it('fails, and never reads short, when the connection breaks', async () => {

@@ -11,7 +11,8 @@ import { findRequested, openWindow } from './open.ts';
 /** Reads bounds that a person typed. */
 export async function parseRange(context: Context, typed: Range): Promise<Range> {
   if (typed.from === undefined && typed.to === undefined) return {};
-  const { cursorKind } = await context.description();
+  const { cursorKind, noRanges } = await context.description();
+  if (noRanges) throw new FerryError('usage', noRanges, { next: 'Leave out from and to.' });
   if (!cursorKind) {
     throw new FerryError('usage', 'This job has no cursor, so it has no ranges.', {
       next: 'Leave out from and to, or add cursor.field to the job.',

@@ -81,7 +81,10 @@ export async function openWindow(context: Context, known: Head, draft: Draft): P
   const { job, ledger, worker } = context;
   const { kind, range, parameters, indices, id = `${worker.id}/${worker.now()}/${worker.random()}` } = draft;
   const fields = kind === 'resend' ? [] : await windowFields(context, { ...range, parameters, indices });
-  const ordered = job.files.order === 'cursor' || Boolean(rowNeeds(job.destination)?.inOrder);
+  const ordered =
+    (kind !== 'resend' && (await context.description()).ordered) ||
+    job.files.order === 'cursor' ||
+    Boolean(rowNeeds(job.destination)?.inOrder);
   let head = known;
   for (let races = 0; races < MAX_RACES; races++) {
     const fits = draft.described?.number === head.nextWindow && draft.described.to === range.to;

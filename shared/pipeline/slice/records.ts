@@ -83,8 +83,8 @@ export async function stageRecords(context: Context, reading: Reading): Promise<
     for await (const batch of batches) {
       await attempt.addKeys(hashKeys(batch.keys));
       yield batch;
-      records += batch.keys.ends.length;
-      await pace(batch.keys.ends.length);
+      records += batch.records.ends.length;
+      await pace(batch.records.ends.length);
       signal.throwIfAborted();
       reading.onProgress(records);
     }

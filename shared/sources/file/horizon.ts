@@ -75,11 +75,13 @@ async function toPieces({ settings }: Look, cuts: Cut[], memo: Memo): Promise<Pi
       const { file, tracked } = of;
       const { newline } = await dialectOf(settings, await file.head());
       const { log, inode, modified, seal, head } = tracked;
+      const earlier = memo.files.filter((one) => one.log === log && one.rotated && !one.copy && one !== tracked);
+      const after = Math.max(0, ...earlier.map((one) => one.modified));
       const start = tracked.taken[0] === range.from ? tracked.taken : await file.mark(range.from);
       tracked.taken = await file.mark(range.to);
       tracked.unended = !newline.equals(await file.read(Math.max(0, range.to - newline.length), range.to));
       if (tracked.unended && file.hasGrown()) throw new Unsteady(file.entry.path);
-      extents.push({ log, inode, modified, ...(seal && { seal }), head, from: start, to: tracked.taken });
+      extents.push({ log, inode, modified, ...(seal && { seal }), head, after, from: start, to: tracked.taken });
       memo.bytes += range.to - range.from;
     }
     pieces.push({ from, to: String(memo.bytes), records, part: { extents, records } });

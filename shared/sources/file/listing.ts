@@ -23,7 +23,7 @@ export interface Entry {
   modified: number;
   /** A rename counts here too. */
   changed: number;
-  /** 0 where the file system may not know. */
+  /** 0, or the same as `changed`, where the file system does not know. */
   born: number;
 }
 
@@ -86,7 +86,7 @@ function toEntry(path: string, log: string, rotated: boolean, stats: BigIntStats
     size: Number(stats.size),
     modified: millis(stats.mtimeNs),
     changed: millis(stats.ctimeNs),
-    born: stats.birthtimeNs === stats.ctimeNs ? 0 : millis(stats.birthtimeNs),
+    born: millis(stats.birthtimeNs),
   };
 }
 

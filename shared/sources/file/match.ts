@@ -1,5 +1,6 @@
 import { basename, dirname } from 'node:path';
 import { type Content, MARK_BYTES, type Mark } from './content.ts';
+import type { Entry } from './listing.ts';
 import type { Tracked } from './state.ts';
 
 type Test = (known: Tracked, file: Content) => boolean | Promise<boolean>;
@@ -24,14 +25,16 @@ export async function isShortCopy(
 async function hasSameBytes(known: Tracked, file: Content): Promise<boolean> {
   if (known.seal && file.seal) return known.seal === file.seal;
   // So few bytes, long after the file went, are more likely a new file's heading.
-  if (known.goneAt && known.taken[0] < MARK_BYTES && known.modified !== file.entry.modified) return false;
+  if (known.goneAt && known.taken[0] < MARK_BYTES && Math.abs(known.modified - file.entry.modified) >= 1000)
+    return false;
   if (!(await file.holds(known.head, known.taken))) return false;
   return !known.copy || (await file.size()) === known.taken[0];
 }
 
 /** Whether `file` only repeats the start of `live`, as between the two steps of copy-and-truncate. */
 export async function isCopyOf(file: Content, live: Content): Promise<boolean> {
-  if (file.entry.born > 0 && file.entry.born < live.entry.born) return false;
+  const knowsBirth = [file, live].some(({ entry }) => entry.born !== entry.changed);
+  if (knowsBirth && file.entry.born < live.entry.born) return false;
   const { length } = await file.head();
   if (length === 0 || !(await live.holds(await file.mark(length)))) return false;
   return live.holds(await file.mark(await file.size()));
@@ -47,8 +50,28 @@ function groupBy(files: Iterable<Content>, key: Key): Map<ReturnType<Key>, Conte
   return groups;
 }
 
-/** The same for names that differ in their numbers or in being packed, wherever the folder has moved. */
+/** The same for names that differ in their numbers or in being packed. */
 const kin: Key = ({ log }) => basename(log).replace(/[\d._-]|gz$/g, '');
+
+const agedFrom = (known: Tracked, entry: Entry): boolean => entry.rotated || !known.rotated;
+
+/** Where a changed file may be, the likeliest first: what it has in common with its old self, and what else must hold. */
+const WHEREABOUTS: [Key, (known: Tracked, entry: Entry) => boolean][] = [
+  // Written to or renamed. A rotated file never becomes the live one again, but its inode does.
+  [
+    ({ inode }) => inode,
+    (known, entry) => agedFrom(known, entry) && (known.log === entry.log || known.born === entry.born),
+  ],
+  // Copied, compressed or replaced by a longer version.
+  [({ log }) => log, agedFrom],
+  // Compressed, where each generation has a name of its own.
+  [(one) => `${dirname(one.log)}/${kin(one)}`, (_, entry) => entry.gzip],
+  // Moved to another folder or disk, with its time.
+  [
+    ({ modified }) => Math.floor(modified / 1000),
+    (known, entry) => basename(known.log) === basename(entry.log) && known.size === entry.size,
+  ],
+];
 
 /**
  * Says which listed file each known generation now is. An inode only says where to look first: the bytes decide, at
@@ -78,29 +101,9 @@ export async function matchFiles(known: Tracked[], files: Content[]): Promise<Ma
   // Oldest first on both sides, so that generations which start alike pair up in order.
   async function pairAll(wanted: Tracked[]): Promise<void> {
     await pair(wanted, ({ inode }) => inode, isUnchanged);
-    await pair(
-      wanted,
-      ({ inode }) => inode,
-      // A rotated file never becomes the live one again, but its inode does.
-      (one, file) => (file.entry.rotated || !one.rotated) && hasSameBytes(one, file),
-    );
-    await pair(wanted, ({ modified }) => Math.floor(modified / 1000), isSameFileMoved);
-    await pair(
-      wanted,
-      ({ log }) => log,
-      (one, file) => (file.entry.rotated || !one.rotated) && hasSameBytes(one, file),
-    );
-    await pair(
-      wanted,
-      (one) => `${dirname(one.log)}/${kin(one)}`,
-      (one, file) => file.entry.gzip && hasSameBytes(one, file),
-    );
+    for (const [key, mayBe] of WHEREABOUTS)
+      await pair(wanted, key, (one, file) => mayBe(one, file.entry) && hasSameBytes(one, file));
   }
-
-  const isSameFileMoved: Test = (one, file) =>
-    kin(one) === kin(file.entry) &&
-    (file.entry.gzip ? one.rotated : file.entry.size === one.size && file.entry.rotated === one.rotated) &&
-    hasSameBytes(one, file);
 
   // An empty file has nothing to be known by, and nothing that could be taken twice.
   const marked = known.filter(({ head }) => head[0] > 0);
@@ -108,8 +111,12 @@ export async function matchFiles(known: Tracked[], files: Content[]): Promise<Ma
   await pairAll(present);
   await pairAll(marked.filter(({ copy, goneAt }) => !copy && goneAt));
   const copies = marked.filter(({ copy }) => copy);
-  const shortCopyOf: Test = (one, file) => !one.rotated && isShortCopy(one, one.taken, file);
   await pairAll(copies);
+  await pair(
+    present,
+    ({ log }) => log,
+    (one, file) => !one.rotated && isShortCopy(one, one.taken, file),
+  );
   // Of several copies of one file the newest, which is the longest, takes its place.
   for (const [file, one] of [...matched].reverse()) {
     const original = one.copy && present.find((live) => live.log === one.log && !live.rotated && !placed.has(live));
@@ -117,6 +124,5 @@ export async function matchFiles(known: Tracked[], files: Content[]): Promise<Ma
     matched.set(file, original);
     placed.add(original);
   }
-  await pair(present, ({ log }) => log, shortCopyOf);
   return matched;
 }

@@ -66,9 +66,9 @@ class Finder {
   async #short(extent: Extent, entries: Entry[]): Promise<Content | undefined> {
     for (const entry of entries.filter(({ log }) => log === extent.log).reverse()) {
       const file = new Content(entry, this.#unpacker);
-      // An earlier generation may be shorter too, so the copy must be known by its bytes.
-      if (!(await isShortCopy(extent, extent.to, file))) continue;
-      if (await (extent.from[0] > 0 ? file.holds(extent.from) : file.holds(extent.head))) return file;
+      // An earlier generation may be shorter too, and start alike.
+      if (entry.modified <= extent.after || !(await isShortCopy(extent, extent.to, file))) continue;
+      if (await file.holds(extent.from)) return file;
     }
     return undefined;
   }

@@ -8,6 +8,7 @@ export type Tracked = {
   /** As it was last seen. */
   rotated: boolean;
   inode: string;
+  born: number;
   size: number;
   modified: number;
   seal?: string;
@@ -41,6 +42,11 @@ export type Memo = {
 };
 
 /** Whole records of one generation. It names no path, since that may change before they are read. */
-export type Extent = Pick<Tracked, 'log' | 'inode' | 'modified' | 'seal' | 'head'> & { from: Mark; to: Mark };
+export type Extent = Pick<Tracked, 'log' | 'inode' | 'modified' | 'seal' | 'head'> & {
+  from: Mark;
+  to: Mark;
+  /** When the generation before it was last written. */
+  after: number;
+};
 
 export type Part = { extents: Extent[]; records: number };

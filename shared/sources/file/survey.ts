@@ -63,8 +63,8 @@ async function lastLineEnd(settings: FileSettings, file: Content): Promise<numbe
 }
 
 async function observe(file: Content, before: Tracked | undefined): Promise<Tracked> {
-  const { log, rotated, inode, size, modified } = file.entry;
-  const seen = { log, rotated, inode, size, modified, goneAt: undefined };
+  const { log, rotated, inode, born, size, modified } = file.entry;
+  const seen = { log, rotated, inode, born, size, modified, goneAt: undefined };
   if (before && isUnchanged(before, file)) return { ...before, ...seen } as Tracked;
   const { seal } = file;
   if (before && seal && before.seal === seal) return { ...before, ...seen } as Tracked;
