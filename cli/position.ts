@@ -48,6 +48,7 @@ function rewound({ position, cursorKind }: Head, by: string): string {
 }
 
 function consequence({ effect, records }: Move): string {
+  if (effect === 'restart') return 'forgets how far each file was read, and goes by source.start again';
   if (effect === 'unknown') return 'may skip or resend records, since the cursor is of another type now';
   return effect === 'skip' ? `skips ${amount(records, 'record')}` : `sends ${amount(records, 'record')} again`;
 }

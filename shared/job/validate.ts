@@ -6,6 +6,7 @@ import { checkContent } from '../formats/settings.ts';
 import { checkNames } from '../pipeline/names.ts';
 import { handoverKeys } from '../pipeline/settings.ts';
 import { checkRecords } from '../records/settings.ts';
+import { checkFileKeys, withPolling } from '../sources/file/rules.ts';
 import { defaultCursors } from '../sources/registry.ts';
 import { branchesOf, choicesOf, jobForm } from './form.ts';
 import { checkDates } from './schedule.ts';
@@ -149,11 +150,18 @@ export function validate(
   const issues = [
     ...(result.error?.issues.flatMap(flatten) ?? []),
     ...crossCheck(shaped.data),
-    ...(result.data ? [...checkRecords(result.data), ...checkInPlace(result.data), ...checkTable(result.data)] : []),
+    ...(result.data
+      ? [
+          ...checkRecords(result.data),
+          ...checkFileKeys(result.data),
+          ...checkInPlace(result.data),
+          ...checkTable(result.data),
+        ]
+      : []),
   ];
   const unjudged = new Set(shaped.unjudged.map((path) => path.join('\0')));
   const judged = issues.filter(({ path }) => !unjudged.has(path.join('\0')));
   const mistakes = [...shaped.mistakes, ...judged.map((issue) => locate(file.tree, issue, shaped))];
   if (!NAME.test(file.name)) mistakes.push({ path: [], message: NAME_RULE });
-  return { ...shaped, mistakes, job: result.data && { ...result.data, name: file.name, file: file.file } };
+  return { ...shaped, mistakes, job: result.data && { ...withPolling(result.data), name: file.name, file: file.file } };
 }

@@ -23,7 +23,9 @@ describe.each(MODES)('rotation by %s', (how) => {
         } else if (step === 'plan') pieces.push(...(await log.plan()));
         else if (step === 'read') taken += (await log.read(pieces.splice(0))).join('');
         else {
-          const text = (fresh ? banner : '') + numbered(count + 1, (count += step === 'burst' ? 200 : 1));
+          const added = step === 'burst' ? 200 : 1;
+          const text = (fresh ? banner : '') + numbered(count + 1, count + added);
+          count += added;
           log.append('app.log', text);
           written += text;
           fresh = false;

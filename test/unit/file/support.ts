@@ -20,7 +20,10 @@ export function logs(source = {}, more = {}) {
   const at = (name) => join(root, 'logs', name);
   fs.mkdirSync(at(''));
   let clock = Date.now() / 1000 - 1;
-  const stamp = (name, time = (clock += 0.002)) => fs.utimesSync(at(name), time, time);
+  const stamp = (name, time = clock) => {
+    clock += 0.002;
+    fs.utimesSync(at(name), time, time);
+  };
   const settings = (changed = {}) => ({
     source: {
       type: 'file',
@@ -34,9 +37,8 @@ export function logs(source = {}, more = {}) {
     ...changed,
   });
   const job = (changed = {}) => defineJob('logs', settings(changed));
-  let usual;
+  const usual = job();
   const open = async () => {
-    usual ??= job();
     const opened = await openSource(usual.source, usual);
     onTestFinished(() => opened.close());
     return opened;
