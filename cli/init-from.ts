@@ -1,5 +1,6 @@
 import { Document } from 'yaml';
 import { FerryError } from '../shared/errors.ts';
+import { chooseTables } from '../shared/job/members.ts';
 import { openCatalog, sourceSettings } from '../shared/sources/registry.ts';
 import type { TableInfo } from '../shared/sources/source.ts';
 
@@ -28,7 +29,9 @@ export async function propose(url: string): Promise<Proposal> {
     });
   }
   const catalog = await openCatalog(sourceSettings.parse({ type, url, tables: '*' }), 'UTC');
-  const found = await catalog.tables().finally(() => catalog.close());
+  const listed = await catalog.tables().finally(() => catalog.close());
+  // The tables that Ferry keeps for itself are no job's to take.
+  const found = listed.filter(({ name }) => chooseTables([{ name }], [name]).chosen.length > 0 || name.startsWith('!'));
   const isPattern = ({ name }: TableInfo): boolean => /^!|\*/.test(name);
   const tables = found.filter((table) => !isPattern(table));
   if (tables.length === 0) {

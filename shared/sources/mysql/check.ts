@@ -5,8 +5,6 @@ import { commonFindings } from '../sql/check.ts';
 import type { MysqlRelation } from './relation.ts';
 import type { MysqlSettings } from './settings.ts';
 
-const GUARD = 'Until then, keep cursor.endOffset above the longest writing transaction, and cursor.lookback on.';
-
 export async function checkRelation(
   relation: MysqlRelation,
   settings: MysqlSettings,
@@ -23,13 +21,10 @@ export async function checkRelation(
   const warn = (message: string, next: string): number => findings.push({ level: 'warning', message, next });
   if (!cursor) return findings;
 
-  const { blind } = await database.transactions.recent();
-  if (blind === 'privilege') {
-    warn('The account cannot see open transactions, so a window may pass one.', `Grant it PROCESS. ${GUARD}`);
-  } else if (blind) {
+  if ((await database.transactions.recent()).blind) {
     warn(
-      'Another client reads information_schema.innodb_trx so often that the server never refreshes it.',
-      `Have it pause for a second between reads. ${GUARD}`,
+      'The account cannot see open transactions, so a window may pass one.',
+      'Grant it PROCESS. Until then, keep cursor.endOffset above the longest writing transaction, and cursor.lookback on.',
     );
   }
   if (readOnly !== '0' && readOnly !== 'OFF') {

@@ -2,9 +2,11 @@ import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { coalesce } from '../../coalesce.ts';
 import { fromNanos, toNanos } from '../../cursor.ts';
+import { FerryError } from '../../errors.ts';
 import type { Server } from '../../mysql/connection.ts';
 import { isServerError } from '../../mysql/errors.ts';
 import type { Session } from '../../mysql/session.ts';
+import type { Row } from '../sql/relation.ts';
 import type { OpenTransaction } from '../sql/safe-mark.ts';
 
 export interface Look {
@@ -12,13 +14,14 @@ export interface Look {
   now: string;
   /** `schema` is the default database of the transaction's session. */
   open: (OpenTransaction & { schema: string | null })[];
-  /** Why no transaction can be seen. */
-  blind?: 'privilege' | 'stale';
+  /** The account may not see transactions. */
+  blind: boolean;
 }
 
 /** The server refreshes its list only when nobody has read it for 100 ms. */
 const QUIET_MS = 105;
-const ATTEMPTS = 10;
+/** Longer and longer, and by chance, so that several readers leave it that time between them. */
+const PAUSES_MS = [100, 200, 400, 800, 1500, 2000, 2000];
 const ACCESS_DENIED = [1044, 1142, 1227];
 
 /** Looks at the server's writing transactions. A database's tables share the looks. */
@@ -52,56 +55,65 @@ export class Transactions {
 
   /** Many tables are about to ask, which would otherwise cost each a tenth of a second. */
   async share(): Promise<void> {
-    await this.fresh();
-    this.#reusableUntil = performance.now() + 3000;
+    this.#reusableUntil = 0;
+    // A failure shows when a table asks.
+    if (await this.fresh().catch(() => undefined)) this.#reusableUntil = performance.now() + 3000;
   }
 
   readonly #look = coalesce(async () => {
-    for (let attempt = 0; attempt < ATTEMPTS; attempt++) {
-      // Chance keeps two processes from spoiling each other's looks in step.
-      const wait = this.#latestAt + QUIET_MS + Math.random() * 50 * attempt - performance.now();
-      if (wait > 0) await sleep(wait);
-      const look = await this.#server.use(lookOnce);
-      if (look.blind !== 'privilege') this.#latestAt = performance.now();
-      if (look.blind === 'stale' && attempt < ATTEMPTS - 1) continue;
-      this.#latest = look;
-      return;
-    }
+    const wait = this.#latestAt + QUIET_MS - performance.now();
+    if (wait > 0 && !this.#latest?.blind) await sleep(wait);
+    this.#latest = await this.#server.use((session) => lookOn(session, this.#server.name));
+    this.#latestAt = performance.now();
   });
 }
 
-/** The list is known to be fresh when it shows this very statement running in a transaction of its own. */
-async function lookOnce(session: Session): Promise<Look> {
-  const now = instantOf((await session.query('select now(6)')).rows[0]?.[0]);
+/**
+ * Reads the list until it is known to be newer than the session's transaction: either it shows this very statement,
+ * or its row for this session has changed since the first reading.
+ */
+async function freshList(session: Session, server: string): Promise<{ own: Row; others: Row[] }> {
   const token = randomUUID();
-  await session.query('start transaction with consistent snapshot');
-  const listed = await session
-    .query(`select locate('${token}', t.trx_query) > 0, t.trx_id, t.trx_started, t.trx_mysql_thread_id, p.user, p.db
+  let first: string | undefined;
+  for (const pause of [0, ...PAUSES_MS]) {
+    if (pause > 0) await sleep(QUIET_MS + Math.random() * pause);
+    const { rows } = await session.query(`select /* ${token} */
+        if(t.trx_mysql_thread_id = connection_id(), coalesce(t.trx_query, ''), null),
+        t.trx_id, t.trx_started, t.trx_mysql_thread_id, p.user, p.db
       from information_schema.innodb_trx t left join information_schema.processlist p on p.id = t.trx_mysql_thread_id
       where t.trx_mysql_thread_id = connection_id()
-        or t.trx_is_read_only = 0 and (t.trx_rows_modified > 0 or t.trx_lock_structs > 0)`)
-    .catch((error) =>
-      isServerError(error) && ACCESS_DENIED.includes(error.errno) ? undefined : Promise.reject(error),
-    );
+        or t.trx_is_read_only = 0 and (t.trx_rows_modified > 0 or t.trx_lock_structs > 0)`);
+    const own = rows.find(([statement]) => statement !== null);
+    first ??= `${own}`;
+    if (own && (own[0]?.includes(token) || `${own}` !== first))
+      return { own, others: rows.filter((row) => row !== own) };
+  }
+  throw new FerryError('transient', `${server} does not refresh its list of open transactions, so no window is safe.`, {
+    next: 'Find the client that reads information_schema.innodb_trx ten times a second or more, and slow it down.',
+  });
+}
+
+async function lookOn(session: Session, server: string): Promise<Look> {
+  const now = instantOf((await session.query('select now(6)')).rows[0]?.[0]);
+  await session.query('start transaction with consistent snapshot');
+  const listed = await freshList(session, server).catch((error) =>
+    isServerError(error) && ACCESS_DENIED.includes(error.errno) ? undefined : Promise.reject(error),
+  );
   await session.query('commit');
-  const own = listed?.rows.find(([isOwn]) => isOwn === '1');
-  if (!listed || !own) return { now, open: [], blind: listed ? 'stale' : 'privilege' };
+  if (!listed) return { now, open: [], blind: true };
+  const { own, others } = listed;
 
   // Start times are whole seconds in the zone of the server's machine, so only their distance from ours counts.
   const offset = toNanos(now) - toNanos(instantOf(own[2])) - 1_000_000_000n;
-  const open = listed.rows
-    .filter((row) => row !== own)
-    .map(([, id, started, thread, user, schema = null]) => ({
-      id: `${id} ${thread} ${started}`,
-      what:
-        thread === '0'
-          ? `the prepared transaction ${id}`
-          : `the open transaction of connection ${thread} (user ${user})`,
-      began: fromNanos(min(toNanos(instantOf(started)) + offset, toNanos(now)), 'timestamp'),
-      prepared: thread === '0',
-      schema,
-    }));
-  return { now, open };
+  const open = others.map(([, id, started, thread, user, schema = null]) => ({
+    id: `${id} ${thread} ${started}`,
+    what:
+      thread === '0' ? `the prepared transaction ${id}` : `the open transaction of connection ${thread} (user ${user})`,
+    began: fromNanos(min(toNanos(instantOf(started)) + offset, toNanos(now)), 'timestamp'),
+    prepared: thread === '0',
+    schema,
+  }));
+  return { now, open, blind: false };
 }
 
 const instantOf = (text: string | null | undefined): string => `${text?.replace(' ', 'T')}Z`;

@@ -51,6 +51,16 @@ test("the server's zone, modes and limits change no value, and a query keeps its
   expect(lines.map((line) => JSON.parse(line))).toEqual([{ t: "é\\'" }]);
 });
 
+test('a list of transactions that another client keeps stale is not trusted', async () => {
+  const settings = await table(database, 'id int primary key', 'insert into $t values (2)');
+  const watcher = await connected(database.url, 'select * from information_schema.innodb_trx');
+  await connected(database.url, `begin; insert into ${settings.table} values (1)`);
+  const horizon = open(settings, 'id').horizon(undefined);
+  for (let round = 0; round < 25; round++)
+    await watcher.query('select * from information_schema.innodb_trx; do sleep(0.02)');
+  expect(await horizon).toMatchObject({ to: undefined, heldBy: expect.anything() });
+});
+
 const large = () => ({ url: database.url, query: "select seq, repeat('x', 2000) as t from seq_1_to_30000" });
 
 test('a slow consumer holds the server back, and outlasts its write timeout', async () => {

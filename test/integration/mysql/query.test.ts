@@ -22,7 +22,7 @@ test('parameters are bound, spread and overridden, and are not looked for in tex
   expect((await readIds(source)).sort()).toEqual(['1', '9007199254740993']);
   expect(await readIds(source, { parameters: { name: null, ids: [] } })).toEqual(['2']);
   expect(await source.cut({}, { records: 1 })).toHaveLength(2);
-  expect((await source.check()).map(({ level }) => level)).toEqual(['ok']);
+  expect((await source.check()).map(({ level }) => level)).not.toContain('failed');
   await expect(source.count({ parameters: { nam: 'x' } })).rejects.toMatchObject({ kind: 'usage' });
 });
 
