@@ -29,7 +29,23 @@ function tellsSecondsApart(formats: (string | undefined)[]): boolean {
     { month: 9 },
     { year: 11 },
   ];
-  return steps.every((step) => spell(base.plus(step)) !== spell(base));
+  // Without padding, 11 January reads as 1 November, 1:11 as 11:01, and so on.
+  const lookalikes = [
+    [{ day: 11 }, { month: 11 }],
+    [{ hour: 11 }, { day: 11 }],
+    [
+      { minute: 11, hour: 1 },
+      { hour: 11, minute: 1 },
+    ],
+    [
+      { second: 11, minute: 1 },
+      { minute: 11, second: 1 },
+    ],
+  ] as const;
+  return (
+    steps.every((step) => spell(base.plus(step)) !== spell(base)) &&
+    lookalikes.every(([one, other]) => spell(base.set(one)) !== spell(base.set(other)))
+  );
 }
 
 function mistakeIn(

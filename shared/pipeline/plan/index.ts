@@ -35,10 +35,11 @@ async function promptly<T>({ worker }: Context, work: (isRetry: boolean) => Prom
  * A manual window that cannot be planned throws; any other failure to plan is noted in the ledger.
  */
 export async function plan(context: Context, task: PlanTask): Promise<Planned | undefined> {
+  const known = await context.ledger.head();
   // Pruning comes first: it frees the space that a full disk needs for all else. If it fails, open work still goes on.
-  const pruning = task.open === 'next' || task.open === 'behind' ? prune(context) : undefined;
+  const pruning = task.open === 'next' || task.open === 'behind' ? prune(context, known) : undefined;
   await pruning?.catch(() => {});
-  const head = await redrive(context, task.redrive);
+  const head = await redrive(context, known, task.redrive);
   await pruning;
   const { open } = task;
   if (typeof open === 'object') return promptly(context, () => planManual(context, open));

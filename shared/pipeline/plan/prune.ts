@@ -56,9 +56,8 @@ async function sweepStaged({ ledger, store }: Context, head: Head): Promise<void
 }
 
 /** Removes what belongs to closed windows, which never open again, and backups that are no longer wanted. */
-export async function prune(context: Context): Promise<void> {
+export async function prune(context: Context, head: Head): Promise<void> {
   const { job, ledger, store, worker } = context;
-  const head = await ledger.head();
   // A window's own backups can fill the disk before it is fully read.
   for (const { number } of head.open.filter(({ state }) => state === 'reading' && job.backup.keep === 0))
     await store.remove(await store.list(ledger.keys.folder('backup', number)));

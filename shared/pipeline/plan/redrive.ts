@@ -36,11 +36,10 @@ async function probeOf(context: Context, staged: OpenWindow[], mode: PlanTask['r
 }
 
 /** Sends tasks for the work that the ledger shows unfinished. Returns the head. */
-export async function redrive(context: Context, mode: PlanTask['redrive']): Promise<Head> {
+export async function redrive(context: Context, known: Head, mode: PlanTask['redrive']): Promise<Head> {
   const { ledger, queue, worker } = context;
   const now = worker.now();
   const isDue = (entry: OpenWindow): boolean => mode !== 'overdue' || entry.dueAt <= now;
-  const known = await ledger.head();
   const due = known.open.filter(isDue);
   if (due.length === 0 && !known.outage) return known;
 

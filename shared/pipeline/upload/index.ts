@@ -1,4 +1,4 @@
-import { kindOf, toFailure } from '../../errors.ts';
+import { FerryError, kindOf, toFailure } from '../../errors.ts';
 import type { Commit, Delivery, Slice, WindowRecord } from '../../ledger/records.ts';
 import { type Context, reportFailure } from '../context.ts';
 import { blobsOfSlice } from '../slice/leftovers.ts';
@@ -86,6 +86,11 @@ export async function upload(context: Context, task: UploadTask): Promise<void> 
   const { ledger } = context;
   const key = ledger.keys.commit(task.window, task.slice);
   const [found, commit] = await Promise.all([findSlice(context, task), ledger.read<Commit>(key)]);
+  // The window may have taken the commit in between the two reads.
+  if (found?.slice?.result && !commit && !(await ledger.read<Commit>(key))) {
+    const message = `The ledger record ${key} in ${context.store.location} is missing.`;
+    return retryLater(context, task, found, new FerryError('refused', message, { next: 'Restore it from a backup.' }));
+  }
   if (!found || !commit) return;
   await advance(context, task, found, commit).catch((error) =>
     kindOf(error) === 'transient' ? Promise.reject(error) : retryLater(context, task, found, error),

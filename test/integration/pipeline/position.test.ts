@@ -128,6 +128,14 @@ describe('a ledger that cannot be trusted', () => {
     expect(feed.ids()).toEqual([1, 2, 3]);
   });
 
+  it('is named when the commit of an undelivered file is gone', async () => {
+    const { feed } = await tableFeed(3, { destination: { path: 'feed.yml/out' } });
+    await feed.exits(1, 'run');
+    rmSync(join(feed.state, 'commits'), { recursive: true });
+    const { said } = await feed.change({ destination: { path: 'out' } }).exits(1, 'run');
+    expect(said).toMatch(/commits\/feed\/0+1\/1\.json .* is missing/);
+  });
+
   it('is named when a list of keys is damaged, and no record looks late', async () => {
     const { db, feed } = await tableFeed(9, { cursor: { field: 'at' } });
     await feed.run();

@@ -4,6 +4,7 @@ import { describe, expect, it, onTestFinished } from 'vitest';
 import { searchRequest } from '../../servers/opensearch.ts';
 import { searchUrl } from '../../servers/shared.ts';
 import { startProxy } from '../../support/proxy.ts';
+import { createMysql } from '../../support/scratch-mysql.ts';
 import { uniqueName } from '../../support/temp.ts';
 import { Feed, indexFeed, mappings, minutesAgo, range, startRelay, tableFeed, until } from './support.ts';
 
@@ -68,6 +69,16 @@ describe('PostgreSQL', () => {
     expect(feed.names().reduce((sum, name) => sum + statSync(join(feed.out, name)).size, 0)).toBe(expected);
     expect(Number(readFileSync(peak, 'utf8')) / 1024).toBeLessThan(300);
   });
+});
+
+it("MySQL's zero dates, and a tinyint(1) that holds 2, arrive as stored", async () => {
+  const db = await createMysql();
+  onTestFinished(async () => void (await db.drop()));
+  await db.sql(`set sql_mode = ''; create table t (id int primary key, day date, at datetime, flag tinyint(1));
+    insert into t values (1, '0000-00-00', '0000-00-00 00:00:00', 2)`);
+  const feed = new Feed({ source: { type: 'mysql', url: db.url, table: 't' } });
+  await feed.run();
+  expect(feed.names().flatMap(feed.lines)).toEqual(['{"id":1,"day":"0000-00-00","at":"0000-00-00T00:00:00","flag":2}']);
 });
 
 describe('OpenSearch', () => {

@@ -21,6 +21,7 @@ it.each([
   [{ name: '{time:yyyyMMddHHmm}_{seq}' }, 'two windows'],
   [{ name: '{time:yyyyMMddhhmmss}_{seq}' }, 'two windows'],
   [{ name: '{time:MMddHHmmss}_{seq}' }, 'two windows'],
+  [{ name: '{time:yyyyMdHms}_{seq}' }, 'two windows'],
   [{ name: '{from}_{to}_{seq}' }, 'two windows'],
   [{ name: '{time:YYYYMMDDHHmmss}_{seq}' }, 'write yyyy'],
   [{ name: '{window}{seq}' }, 'run together'],
