@@ -21,7 +21,7 @@ interface Issue {
 
 const NAME = /^[A-Za-z0-9][\w.-]{0,63}$/;
 const NAME_RULE = "The file's name is the job's name: up to 64 letters, digits, dots, dashes and underscores.";
-const ROW_FILE_KEYS = ['maxRecords', 'maxBytes', 'order'];
+const ROW_FILE_KEYS = ['maxRecords', 'maxBytes', 'maxAge', 'order'];
 const TYPES: Record<string, string> = {
   string: 'text',
   boolean: 'true or false',

@@ -68,6 +68,8 @@ async function scan(
 /** Moves each file's offset past the cuts, and the position with them. */
 async function toPieces({ settings }: Look, cuts: Cut[], memo: Memo): Promise<Piece[]> {
   const pieces: Piece[] = [];
+  const rotated = memo.files.filter((one) => one.rotated && !one.copy && !one.goneAt);
+  const lastRotated = new Map(rotated.map(({ log, modified }) => [log, modified]));
   for (const { stretches, records } of cuts) {
     const from = String(memo.bytes);
     const extents: Extent[] = [];
@@ -75,8 +77,7 @@ async function toPieces({ settings }: Look, cuts: Cut[], memo: Memo): Promise<Pi
       const { file, tracked } = of;
       const { newline } = await dialectOf(settings, await file.head());
       const { log, inode, modified, seal, head } = tracked;
-      const earlier = memo.files.filter((one) => one.log === log && one.rotated && !one.copy && one !== tracked);
-      const after = Math.max(0, ...earlier.map((one) => one.modified));
+      const after = lastRotated.get(log) ?? 0;
       const start = tracked.taken[0] === range.from ? tracked.taken : await file.mark(range.from);
       tracked.taken = await file.mark(range.to);
       tracked.unended = !newline.equals(await file.read(Math.max(0, range.to - newline.length), range.to));
@@ -100,7 +101,7 @@ async function look(options: Look, before: Memo | undefined): Promise<Horizon & 
   const now = Date.now();
   const { followed, memo, losses } = await survey(settings, options.unpacker, before);
   const newest = new Map(
-    followed.filter(({ tracked }) => tracked.size > 0 && !tracked.copy).map((one) => [one.tracked.log, one]),
+    followed.filter(({ tracked }) => tracked.head[0] > 0 && !tracked.copy).map((one) => [one.tracked.log, one]),
   );
   const waiting = followed.filter(({ tracked }) => !tracked.done);
   // A rotated file is on its way out, so its lines wait for nothing.

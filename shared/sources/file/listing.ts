@@ -122,10 +122,11 @@ function findFiles(settings: FileSettings, knownLogs: string[]): Map<string, [lo
       if (former) found.set(prefix + name, [prefix + former, true]);
     }
   }
+  const byName = new Map(Array.from(logs, (log) => [basename(log), log]));
   for (const path of expand([settings.rotated ?? []].flat())) {
     if (found.has(path) || logs.has(path)) continue;
     const formers = [...formerNames(basename(path)), basename(path)];
-    const log = [...logs].find((one) => formers.includes(basename(one)));
+    const log = formers.map((former) => byName.get(former)).find(Boolean);
     found.set(path, [log ?? (logs.size === 1 ? ([...logs][0] as string) : path), true]);
   }
   for (const path of named) if (!found.has(path)) found.set(path, [path, false]);

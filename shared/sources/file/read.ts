@@ -50,10 +50,14 @@ class Finder {
   }
 
   async #whole(extent: Extent, entries: Entry[]): Promise<Content | undefined> {
-    const likelihood = ({ inode, log }: Entry): number =>
-      Number(inode === extent.inode) * 2 + Number(log === extent.log);
-    const fits = ({ gzip, size }: Entry): boolean => gzip || size >= extent.to[0];
-    for (const entry of entries.filter(fits).sort((a, b) => likelihood(b) - likelihood(a))) {
+    const same = entries.find(({ inode }) => inode === extent.inode);
+    function* likeliestFirst(): Iterable<Entry> {
+      if (same) yield same;
+      yield* entries.filter(({ log }) => log === extent.log);
+      yield* entries.filter(({ log }) => log !== extent.log);
+    }
+    for (const entry of likeliestFirst()) {
+      if (!entry.gzip && entry.size < extent.to[0]) continue;
       const file = new Content(entry, this.#unpacker);
       const sealed = extent.seal !== undefined && extent.seal === file.seal;
       if (!sealed && !(await file.holds(extent.head, extent.from, extent.to))) continue;

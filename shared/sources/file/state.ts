@@ -45,7 +45,7 @@ export type Memo = {
 export type Extent = Pick<Tracked, 'log' | 'inode' | 'modified' | 'seal' | 'head'> & {
   from: Mark;
   to: Mark;
-  /** When the generation before it was last written. */
+  /** When the log's newest rotated file was last written. A later copy of this one is newer. */
   after: number;
 };
 

@@ -71,7 +71,7 @@ async function observe(file: Content, before: Tracked | undefined): Promise<Trac
   const head = await file.mark((await file.head()).length);
   let taken = before?.taken ?? (await file.mark(0));
   if (!(await file.holds(taken))) taken = await file.mark(await file.size());
-  const done = Boolean(before?.copy) || (!seal && taken[0] === size);
+  const done = head[0] === 0 || (before !== undefined && taken[0] === (await file.size()));
   return { ...before, ...seen, seal, head, taken, done } as Tracked;
 }
 
@@ -92,7 +92,7 @@ function lossOf(gone: Tracked, { entries, unreadable }: Listing): string[] {
     return [`${amount} from byte ${at} of a file of ${gone.log} are gone: it was removed or truncated first.${why}`];
   }
   // A finished log that is cleared away is no loss. One that goes on without its last file may well be.
-  if (gone.rotated || !entries.some(({ log }) => log === gone.log)) return [];
+  if (gone.rotated || !entries.some(({ log, stray }) => log === gone.log && !stray)) return [];
   return [
     `${gone.log} was truncated, replaced or rotated out of reach: whatever was written to it after byte ${at} (${new Date(gone.modified).toISOString()}) is gone.${why}`,
   ];

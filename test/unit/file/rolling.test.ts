@@ -37,12 +37,17 @@ test.each([{ maxRecords: 3 }, { maxBytes: '22B' }])('files roll by %o or by age'
   expect(log.delivered().join('')).toBe(numbered(1, 9));
 });
 
-test('lines of a rotated file do not wait', async () => {
+test('lines of a rotated file do not wait, but archives with nothing new hurry no others', async () => {
   const log = logs({}, { files: { format: 'text', maxAge: '1h' } });
   log.append('app.log', 'a\n');
   expect(await log.take(true)).toBe('');
   log.rotate();
   expect(await log.take(true)).toBe('a\n');
+  clock()(2);
+  log.gzip('app.log.1');
+  log.rotate('gzip');
+  log.append('app.log', 'b\n');
+  expect(await log.take(true)).toBe('');
 });
 
 test('a backlog goes in bounded windows of full files, also from a compressed file', async () => {

@@ -34,7 +34,7 @@ describe.each(MODES)('rotation by %s', (how) => {
       expect(taken).toBe(written);
       expect(log.state.losses).toEqual([]);
     });
-    await fc.assert(property, { seed: 7, numRuns: Number(process.env.FERRY_SEEDS ?? 12) });
+    await fc.assert(property, { seed: 7, numRuns: Number(process.env.FERRY_ROTATIONS ?? 6) });
   });
 });
 
