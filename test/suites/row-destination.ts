@@ -1,47 +1,10 @@
 // What every destination that writes to tables must do, tried on its sessions with no pipeline around them.
-import { describe, expect, it, onTestFinished } from 'vitest';
-import { destinationSettings, openRowDestination } from '../../shared/destinations/registry.ts';
-import type { RowFile } from '../../shared/destinations/rows.ts';
+import { describe, expect, it } from 'vitest';
 import { Blocked } from '../../shared/errors.ts';
 import type { Database } from '../support/scratch.ts';
+import { FIELDS, field, tableRig } from './row-rig.ts';
 
-const field = (name, type, more = {}) => ({ path: [name], type, ...more });
-const FIELDS = [field('id', 'integer'), field('v', 'integer')];
 const ITEMS = 'create table items (id int primary key, v int, name varchar(5))';
-
-function rowFile(records, more: Partial<RowFile> & { number?: number; to?: string; second?: number }): RowFile {
-  const { number = 1, seq = 1, to, second = number, ...rest } = more;
-  const bytes = Buffer.from(records.map((one) => `${typeof one === 'string' ? one : JSON.stringify(one)}\n`).join(''));
-  return {
-    ...{ stream: 'job@1', sourceType: 'postgres', table: 'items', fields: FIELDS, key: ['id'], cursor: 'v' },
-    window: { job: 'job', number, kind: 'next', to, time: new Date(second * 1000).toISOString(), values: {} },
-    seq,
-    records: records.length,
-    async *bytes() {
-      // Chunks that end inside lines and characters.
-      const step = Math.max(7, bytes.length >> 4);
-      for (let at = 0; at < bytes.length; at += step) yield bytes.subarray(at, at + step);
-    },
-    ...rest,
-  };
-}
-
-export async function tableRig(type: string, database: Database, settings = {}, timezone = 'UTC') {
-  const parsed = destinationSettings.parse({ type, url: database.url, ...settings });
-  const session = await (await openRowDestination(parsed, { timezone })).connect();
-  onTestFinished(() => session.close());
-  const rejected: { name: string; reason: string }[] = [];
-  const options = { signal: new AbortController().signal, reject: async (records) => void rejected.push(...records) };
-  return {
-    database,
-    rejected,
-    apply: (records, more = {}) => session.apply(rowFile(records, more), options),
-    settle: (more = {}, isLast = true) => session.settle?.(rowFile([], more), { ...options, isLast }),
-    compare: (records, more = {}) => session.compare(rowFile(records, more)),
-    check: (more = {}) => session.check(rowFile([], more)),
-    rows: async (from = 'items') => (await database.sql(`select * from ${from} order by 1`)).map(Object.values),
-  };
-}
 
 export function rowDestinationSuite(type: string, scratch: () => Promise<Database>): void {
   async function rig(schema: string, settings = {}) {
@@ -131,6 +94,36 @@ export function rowDestinationSuite(type: string, scratch: () => Promise<Databas
       expect(rejected).toMatchObject([{ reason: expect.stringMatching(/"id" twice/) }]);
     });
 
+    it('never rounds a number inside JSON', async () => {
+      const { apply, rows, rejected } = await rig('create table items (id int primary key, v int, doc json)');
+      const numbers = [
+        '18446744073709551615',
+        '0.30000000000000004',
+        '"0.12345678901234567891"',
+        '0.12345678901234567891',
+      ];
+      await apply(numbers.map((number, id) => `{"id":${id},"doc":[${number}]}`));
+      const stored = await rows('(select id, cast(doc as char(30)) as d from items) t');
+      // MySQL's binary JSON cannot hold the last; PostgreSQL and MariaDB can.
+      expect(rejected.filter(({ name }) => name !== 'id=3')).toEqual([]);
+      expect(stored.map(([, text]) => text.trim())).toEqual(
+        numbers.slice(0, 4 - rejected.length).map((number) => `[${number}]`),
+      );
+    });
+
+    it('writes a file of many parts, with a record larger than one', async () => {
+      const { apply, rows } = await rig(
+        `create table items (id int primary key, v int, name ${type === 'mysql' ? 'longtext' : 'text'})`,
+      );
+      const version = (v) =>
+        Array.from({ length: 3000 }, (_, id) => item(id, v, 'é'.repeat(id === 1500 ? 1e6 * v : 300 * v)));
+      // The second half meets the first, which ends the direct load.
+      await apply([...version(1), ...version(2).reverse()]);
+      expect(
+        await rows('(select count(*), min(v), sum(char_length(name)) from items) t').then(([row]) => row.map(Number)),
+      ).toEqual([3000, 2, 2999 * 600 + 2e6]);
+    });
+
     it('skips keys that are there in insert mode', async () => {
       const { apply, rows } = await rig(ITEMS, { mode: 'insert' });
       await apply([item(1, 1)]);
@@ -179,12 +172,15 @@ export function rowDestinationSuite(type: string, scratch: () => Promise<Databas
     });
 
     it('names a missing table, column or key, and changes nothing', async () => {
-      const { apply, rows, check } = await rig(`${ITEMS}; create table loose (id int, v int)`);
+      const { apply, rows, check } = await rig(
+        `${ITEMS}; create table loose (id int, v int); create table strict (id int primary key, v int, own int not null)`,
+      );
       await expect(apply([item(1, 1)], { table: 'nowhere' })).rejects.toThrow(/no table "nowhere"/);
       await expect(apply([item(1, 1), { id: 2, extra: { a: 1 } }])).rejects.toThrow(/no column .* "extra.a"/);
       const fields = [...FIELDS, field('note', 'text')];
       await expect(apply([{ id: 1, note: null }], { fields })).rejects.toThrow(/no column .* "note"/);
       expect((await check({ fields }))[0]).toMatchObject({ level: 'failed', message: expect.stringMatching(/"note"/) });
+      expect((await check({ table: 'strict' }))[0].message).toMatch(/"own" .* needs a value/);
       await expect(apply([{ id: 1 }], { table: 'loose' })).rejects.toThrow(/no unique index on its key/);
       expect(await rows()).toEqual([]);
     });

@@ -1,8 +1,19 @@
 import { FerryError } from '../../errors.ts';
+import { toDecimal } from '../../formats/numbers.ts';
 import { quoteName } from '../../mysql/quote.ts';
 import type { Column, Database, Reference, Table, TableName, ValueType } from '../sql/database.ts';
 
 type Catalog = Pick<Database, 'query' | 'literal'>;
+
+/** MySQL's own JSON type holds a number as a 64-bit integer or as a double. */
+function keepsNumbers(json: string): boolean {
+  const long = json.replace(/"[^"\\]*(?:\\.[^"\\]*)*"/g, '').match(/-?[\d.]{16,}(e[-+]?\d+)?/gi) ?? [];
+  const isInteger = (text: string): boolean =>
+    /^-?\d+$/.test(text) && BigInt(text) >= -(2n ** 63n) && BigInt(text) < 2n ** 64n;
+  return long.every(
+    (text) => isInteger(text) || (Number.isFinite(Number(text)) && toDecimal(text)?.eq(String(Number(text)))),
+  );
+}
 
 function typeOf(native: string): ValueType {
   const [, name = '', first, second] = /^(\w+)(?:\((\d+)(?:,(\d+))?\))?/.exec(native) ?? [];
@@ -23,7 +34,8 @@ function typeOf(native: string): ValueType {
   if (name === 'timestamp' || name === 'time') return of(name, first ?? 0);
   if (name === 'datetime') return of('local', first ?? 0);
   if (name === 'bit') return of('bits');
-  return of(name === 'date' || name === 'json' ? name : 'other');
+  if (name === 'json') return { ...of('json'), keeps: keepsNumbers };
+  return of(name === 'date' ? name : 'other');
 }
 
 const about = ({ literal }: Catalog, { schema, name }: TableName): string =>
@@ -58,7 +70,7 @@ export async function describeTable(
     });
   }
   const where = about(catalog, { schema, name });
-  const described = await query(`select column_name, column_type, is_nullable, extra
+  const described = await query(`select column_name, column_type, is_nullable, extra, column_default
     from information_schema.columns where ${where} order by ordinal_position`);
   // MariaDB's JSON is LONGTEXT with a check.
   const checks =
@@ -67,12 +79,13 @@ export async function describeTable(
           where constraint_schema = ${literal(schema)} and table_name = ${literal(name)}`)
       : [];
   const isJson = (column: string): boolean => checks.some(([clause]) => clause === `json_valid(${quoteName(column)})`);
-  const columns = (described as [string, string, string, string][]).map(
-    ([column, native, nullable, extra]): Column => ({
-      ...typeOf(isJson(column) ? 'json' : native),
+  const columns = (described as [string, string, string, string, string | null][]).map(
+    ([column, native, nullable, extra, preset]): Column => ({
+      ...(isJson(column) ? { kind: 'json', native: 'json' } : typeOf(native)),
       name: column,
       nullable: nullable === 'YES',
       generated: /(VIRTUAL|STORED) GENERATED/.test(extra),
+      hasDefault: preset !== null || extra.includes('auto_increment'),
       fixed: false,
     }),
   );

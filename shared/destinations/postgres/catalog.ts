@@ -73,7 +73,8 @@ export async function describeTable(
   name: string,
 ): Promise<Table | undefined> {
   const spellings = (text: string): string => `(${literal(text)}, ${literal(text.toLowerCase())})`;
-  const flags = `, 'nullable', not attnotnull, 'generated', attgenerated <> '', 'fixed', attidentity = 'a'`;
+  const flags = `, 'nullable', not attnotnull, 'generated', attgenerated <> '', 'fixed', attidentity = 'a',
+    'hasDefault', atthasdef or attidentity <> ''`;
   const [[json] = []] = await query(`
     select json_build_object('schema', nspname, 'name', relname, 'takesBulk', not (relrowsecurity or relhasrules),
       'columns', ${attributesOf('c.oid', flags)},

@@ -35,6 +35,7 @@ export interface ValueType {
 export interface Column extends ValueType {
   name: string;
   nullable: boolean;
+  hasDefault: boolean;
   /** The server computes it, and takes no value. */
   generated: boolean;
   /** It takes a value on insert alone. */

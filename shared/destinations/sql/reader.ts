@@ -17,6 +17,9 @@ export interface Slot {
   copy: Copier;
 }
 
+/** Lines of a file have no schema: their listed fields come from a sample. */
+export const fieldsVary = ({ open, sourceType }: RowStream): boolean => Boolean(open) || sourceType === 'file';
+
 /** Finds the value of each of a table's columns in a record. */
 export class RecordReader {
   readonly picker = new Picker(true);
@@ -54,7 +57,8 @@ export class RecordReader {
       else add(path, findColumn(columns, path) as Column, path === whole ? field : undefined);
     }
     // A document with no such field has lost it, while a hook that takes a column out of a row means to leave it alone.
-    const always = new Set([...target.key, ...(isTyped && stream.open ? [] : this.#slots.keys())]);
+    const isLoose = (isTyped && stream.open) || stream.sourceType === 'file';
+    const always = new Set([...target.key, ...(isLoose ? [] : this.#slots.keys())]);
     for (const column of columns) if (!this.#slots.has(column)) add(column.name, column);
     const writable = [...this.#slots.values()].filter(({ column }) => !column.generated);
     this.always = writable.filter(({ column }) => always.has(column));

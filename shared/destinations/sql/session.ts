@@ -61,6 +61,16 @@ function openSession(database: Database, settings: TableSettings, clock: Clock):
     }
     const filled = new Set([...key, ...stream.fields.map(({ path }) => findColumn(table.columns, path.join('.')))]);
     const columns = table.columns.filter((column) => filled.has(column) && !column.generated);
+    const unfilled = table.columns.find(
+      (column) => !(filled.has(column) || column.nullable || column.hasDefault || column.generated),
+    );
+    if (unfilled && !stream.open) {
+      findings.push({
+        level: 'warning',
+        message: `The column "${unfilled.name}" of ${label} needs a value, and no field fills it.`,
+        next: 'Give it a default, or a value with transform.set.',
+      });
+    }
     const withBooks = await hasBooks(database, table.schema);
     if (columns.length > 0) await transfer(target, stream).rehearse(columns, withBooks);
     const how = key.length > 0 ? `by ${key.map(({ name }) => name).join(', ')}` : 'with no key';

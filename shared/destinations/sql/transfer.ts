@@ -5,7 +5,7 @@ import { Books } from './books.ts';
 import { type Column, type Database, inTransaction } from './database.ts';
 import { Encoder } from './encoder.ts';
 import { compareCells, type Part, type Rejection, type Row, rowsOf } from './part.ts';
-import { RecordReader } from './reader.ts';
+import { fieldsVary, RecordReader } from './reader.ts';
 import { Stage } from './stage.ts';
 import type { Target } from './target.ts';
 import { type Spelling, spell } from './values.ts';
@@ -40,7 +40,7 @@ export class Transfer {
   }
 
   #encoder(): Encoder {
-    return new Encoder(this.#target, this.reader(), this.#stream.open ?? false);
+    return new Encoder(this.#target, this.reader(), fieldsVary(this.#stream));
   }
 
   apply(file: RowFile, options: ApplyOptions): Promise<void> {
@@ -130,7 +130,8 @@ export class Transfer {
       if (withBooks) await this.#books.lock();
       await this.#stage.open(columns);
       await this.#stage.update(undefined);
-      await this.#stage.insert();
+      // With no rows, all that can be refused is a column left unfilled, which the caller reports.
+      await this.#stage.attempt(() => this.#stage.insert());
     };
     return inTransaction(this.#database, work, 'rollback');
   }

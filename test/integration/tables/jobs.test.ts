@@ -1,4 +1,4 @@
-import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { appendFileSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, it } from 'vitest';
@@ -185,5 +185,23 @@ it('runs the warehouse example', async () => {
   expect(result.code, result.stderr).toBe(0);
   expect(await target.sql('select * from shop.events, shop.countries, shop.customers')).toEqual([
     { id: 1, code: 'CH', updated_at: expect.any(Date) },
+  ]);
+});
+
+it('appends the lines of a growing file once', async () => {
+  const target = await scratch.mysql();
+  await target.sql(`create table log (n bigint, level varchar(5) not null default 'info')`);
+  const job = project({
+    source: { type: 'file', path: './*.log', format: 'json' },
+    destination: { ...at(target), table: 'log', mode: 'insert' },
+  });
+  for (const lines of ['{"n":1,"level":"warn"}\n{"n":2}\n', '{"n":9007199254740993}\n']) {
+    appendFileSync(join(job.cwd, 'app.log'), lines);
+    await job.exits(0, 'run');
+  }
+  expect(await rowsOf(target, 'select * from log order by n')).toEqual([
+    ['1', 'warn'],
+    ['2', 'info'],
+    ['9007199254740993', 'info'],
   ]);
 });
