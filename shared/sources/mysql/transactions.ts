@@ -1,5 +1,4 @@
 import { randomUUID } from 'node:crypto';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { coalesce } from '../../coalesce.ts';
 import { fromNanos, toNanos } from '../../cursor.ts';
 import { FerryError } from '../../errors.ts';
@@ -18,10 +17,13 @@ export interface Look {
   blind: boolean;
 }
 
-/** The server refreshes its list only when nobody has read it for 100 ms. */
-const QUIET_MS = 105;
-/** Longer and longer, and by chance, so that several readers leave it that time between them. */
-const PAUSES_MS = [100, 200, 400, 800, 1500, 2000, 2000];
+/**
+ * The server refreshes its list only when nobody has read it for 100 ms. So all of Ferry's processes repeat their
+ * readings on the same beat of the server's clock, which leaves it that time however many they are. The first of
+ * them refreshes it for the others, which a little chance keeps asleep a moment longer.
+ */
+const UNTIL_BEAT = 'sleep(0.2 - microsecond(now(6)) % 200000 / 1e6 + rand() * 0.05)';
+const MAX_BEATS = 40;
 const ACCESS_DENIED = [1044, 1142, 1227];
 
 /** Looks at the server's writing transactions. A database's tables share the looks. */
@@ -53,7 +55,7 @@ export class Transactions {
     return this.#latest && performance.now() < this.#reusableUntil ? this.#latest : this.fresh();
   }
 
-  /** Many tables are about to ask, which would otherwise cost each a tenth of a second. */
+  /** Many tables are about to ask, which would otherwise cost each a beat. */
   async share(): Promise<void> {
     this.#reusableUntil = 0;
     // A failure shows when a table asks.
@@ -61,42 +63,34 @@ export class Transactions {
   }
 
   readonly #look = coalesce(async () => {
-    const wait = this.#latestAt + QUIET_MS - performance.now();
-    if (wait > 0 && !this.#latest?.blind) await sleep(wait);
-    this.#latest = await this.#server.use((session) => lookOn(session, this.#server.name));
+    const isRepeat = performance.now() - this.#latestAt < 1000 && !this.#latest?.blind;
+    this.#latest = await this.#server.use((session) => lookOn(session, this.#server.name, isRepeat));
     this.#latestAt = performance.now();
   });
 }
 
-/**
- * Reads the list until it is known to be newer than the session's transaction: either it shows this very statement,
- * or its row for this session has changed since the first reading.
- */
-async function freshList(session: Session, server: string): Promise<{ own: Row; others: Row[] }> {
+/** The list is known to be fresh when it shows this session running one of these very statements. */
+async function freshList(session: Session, server: string, isRepeat: boolean): Promise<{ own: Row; others: Row[] }> {
   const token = randomUUID();
-  let first: string | undefined;
-  for (const pause of [0, ...PAUSES_MS]) {
-    if (pause > 0) await sleep(QUIET_MS + Math.random() * pause);
-    const { rows } = await session.query(`select /* ${token} */
-        if(t.trx_mysql_thread_id = connection_id(), coalesce(t.trx_query, ''), null),
+  for (let beat = 0; beat < MAX_BEATS; beat++) {
+    if (beat > 0 || isRepeat) await session.query(`do /* ${token} */ ${UNTIL_BEAT}`);
+    const { rows } = await session.query(`select locate('${token}', t.trx_query) > 0,
         t.trx_id, t.trx_started, t.trx_mysql_thread_id, p.user, p.db
       from information_schema.innodb_trx t left join information_schema.processlist p on p.id = t.trx_mysql_thread_id
       where t.trx_mysql_thread_id = connection_id()
         or t.trx_is_read_only = 0 and (t.trx_rows_modified > 0 or t.trx_lock_structs > 0)`);
-    const own = rows.find(([statement]) => statement !== null);
-    first ??= `${own}`;
-    if (own && (own[0]?.includes(token) || `${own}` !== first))
-      return { own, others: rows.filter((row) => row !== own) };
+    const own = rows.find(([isOwn]) => isOwn === '1');
+    if (own) return { own, others: rows.filter((row) => row !== own) };
   }
   throw new FerryError('transient', `${server} does not refresh its list of open transactions, so no window is safe.`, {
     next: 'Find the client that reads information_schema.innodb_trx ten times a second or more, and slow it down.',
   });
 }
 
-async function lookOn(session: Session, server: string): Promise<Look> {
+async function lookOn(session: Session, server: string, isRepeat: boolean): Promise<Look> {
   const now = instantOf((await session.query('select now(6)')).rows[0]?.[0]);
   await session.query('start transaction with consistent snapshot');
-  const listed = await freshList(session, server).catch((error) =>
+  const listed = await freshList(session, server, isRepeat).catch((error) =>
     isServerError(error) && ACCESS_DENIED.includes(error.errno) ? undefined : Promise.reject(error),
   );
   await session.query('commit');
