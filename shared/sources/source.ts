@@ -7,7 +7,7 @@ import type { Json, JsonObject } from '../json.ts';
 export interface SourceOptions {
   timezone: string;
   cursor?: { field: string; endOffset?: number | undefined; lookback: number } | undefined;
-  files?: Rolling | undefined;
+  files?: (Rolling & { format?: string }) | undefined;
 }
 
 /** When a delivered file is full, or its first record has waited long enough. */

@@ -11,6 +11,8 @@ export interface Spelling extends Pick<ReadOptions, 'shape'> {
   settings: FileSettings;
   dialect: Dialect;
   log: string;
+  /** Whether a blank line is a record. */
+  blanks: boolean;
 }
 
 function isObject(text: string): boolean {
@@ -20,6 +22,14 @@ function isObject(text: string): boolean {
   } catch {
     return false;
   }
+}
+
+/** The parser's own message would quote the line, which may be personal. */
+function whyNotObject(text: string): string {
+  if (text.startsWith('[')) return 'it starts with "[", and each line must be one object';
+  if (!text.startsWith('{')) return 'it does not start with "{"';
+  if (!text.endsWith('}')) return 'it does not end with "}"; for objects of several lines, set source.join';
+  return /[:,[]\s*-?(NaN|Infinity)\b/.test(text) ? 'JSON has no NaN or Infinity' : 'its syntax is wrong';
 }
 
 function canPassThrough({ bytes, ends }: Frame, { shape, dialect, settings }: Spelling): boolean {
@@ -33,15 +43,15 @@ function canPassThrough({ bytes, ends }: Frame, { shape, dialect, settings }: Sp
   return isUtf8(bytes);
 }
 
-/** A record's line: empty for a blank line between JSON records, and nothing for a line that is not an object. */
-function spell(text: string, offset: number, { shape, settings, log }: Spelling): string | undefined {
+/** A record's line: empty for a blank line that is skipped, and nothing for a line that is not an object. */
+function spell(text: string, offset: number, { shape, settings, log, blanks }: Spelling): string | undefined {
   if (shape === 'text') return text.endsWith('\n') ? text : `${text}\n`;
   const origin = settings.origin ? `"_file":${JSON.stringify(log)},"_offset":${offset}` : '';
-  if (settings.format === 'text') {
+  const json = text.trim();
+  if (settings.format === 'text' && (blanks || json !== '')) {
     const message = text.replace(/\r?\n$/, '').replaceAll('\r\n', '\n');
     return `{"message":${JSON.stringify(message)}${origin && `,${origin}`}}\n`;
   }
-  const json = text.trim();
   if (json === '') return '';
   if (!isObject(json)) return undefined;
   // The text is kept, not parsed and written again, so numbers keep every digit. A line break here is only spacing.
@@ -80,7 +90,9 @@ export function toBatch(frame: Frame, spelling: Spelling): Batch {
     const text = dialect.decode(raw);
     const line = text && spell(text, offset, spelling);
     if (text === undefined) reject(`it is not valid ${dialect.encoding}; see source.encoding`, raw, true);
-    else if (line === undefined) reject('it is not a JSON object', raw);
+    else if (offset === dialect.bomBytes && /^[^\n\r]*\r[^\n]+\r$/.test(text))
+      reject('the lines of this file end in CR alone, and must end in LF or CRLF', raw);
+    else if (line === undefined) reject(`it is not a JSON object: ${whyNotObject(text.trim())}`, raw);
     else if (line) {
       lines.push(line);
       offsets.push(offset);

@@ -45,6 +45,7 @@ async function check(settings: FileSettings, unpacker: Unpacker): Promise<Findin
 
 export function openFile(settings: FileSettings, { files: rolling = {} }: SourceOptions): Source {
   const unpacker = new Unpacker();
+  const blanks = rolling.format === 'text';
   /** What the latest horizon offered: the only records whose fields can be asked for by range. */
   let offered: Extent[] = [];
 
@@ -83,7 +84,7 @@ export function openFile(settings: FileSettings, { files: rolling = {} }: Source
       if (!scope.part) throw new FerryError('usage', NO_RANGES);
       return [{ from: scope.from, to: scope.to, part: scope.part, records: partOf(scope).records }];
     },
-    read: (scope, options) => readExtents(settings, unpacker, partOf(scope).extents, options),
+    read: (scope, options) => readExtents(settings, unpacker, partOf(scope).extents, { ...options, blanks }),
     tally: () => Promise.reject(new FerryError('usage', NO_RANGES)),
     check: () => steadily(() => check(settings, unpacker)),
     close: async () => unpacker.close(),

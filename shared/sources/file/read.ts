@@ -82,7 +82,7 @@ export async function* readExtents(
   settings: FileSettings,
   unpacker: Unpacker,
   extents: Extent[],
-  { shape, onLoss, signal }: Omit<ReadOptions, 'tracked'>,
+  { shape, onLoss, signal, blanks = false }: Omit<ReadOptions, 'tracked'> & { blanks?: boolean },
 ): AsyncIterable<Batch> {
   const finder = new Finder(settings, unpacker, extents);
   for (const extent of extents) {
@@ -96,7 +96,7 @@ export async function* readExtents(
         const framer = new Framer(dialect, reached, settings.maxLineBytes);
         for await (const frame of framer.frames(file.chunks(reached, to[0]), 'line')) {
           signal.throwIfAborted();
-          yield toBatch(frame, { shape, settings, dialect, log });
+          yield toBatch(frame, { shape, settings, dialect, log, blanks });
           reached = frame.offset + (frame.ends.at(-1) as number);
         }
         file.checkSteady();

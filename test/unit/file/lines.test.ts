@@ -41,12 +41,12 @@ test('a writer may finish its line in a file that was just renamed', async () =>
   expect(await taking).toEqual(['one\n', 'on\n']);
 });
 
-test('text passes through as it is; as records, lines lose only their ends', async () => {
+test('text passes through as it is; as records, lines lose their ends and blank ones go', async () => {
   const text = 'a\r\n\n  b\t\\ "长" \0\r\r\n';
   for (const [files, expected] of [
     [{ format: 'text' }, text],
     [{ format: 'text', lineEnd: 'lf' }, 'a\n\n  b\t\\ "长" \0\r\n'],
-    [{ format: 'jsonl' }, ['a', '', '  b\t\\ "长" \0\r'].map((message) => `${JSON.stringify({ message })}\n`).join('')],
+    [{ format: 'jsonl' }, ['a', '  b\t\\ "长" \0\r'].map((message) => `${JSON.stringify({ message })}\n`).join('')],
   ]) {
     const log = logs({}, { files });
     log.append('app.log', `\ufeff${text}`);
@@ -148,6 +148,13 @@ test.each([
   const [{ text, base64, ...kept }] = log.quarantined();
   expect(kept.reason).toMatch(reason);
   expect(Buffer.from(base64 ?? text, base64 && 'base64').subarray(0, 2)).toEqual(Buffer.from(bad).subarray(0, 2));
+});
+
+test('a file whose lines end in CR alone is named as such', async () => {
+  const log = logs();
+  log.append('app.log', 'a\rb\r');
+  log.age('app.log', 301);
+  expect((await log.run()).failures[0].message).toContain('CR alone');
 });
 
 test('a transform sees the line as `message`, and the quarantine shows nothing that it hides', async () => {
