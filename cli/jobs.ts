@@ -37,6 +37,14 @@ export function resolve(file: JobFile): Promise<Job> {
   return resolveJob(file, readSecret);
 }
 
+/** For a run, whose failure to start is the webhook's business too. */
+export function resolveToRun(file: JobFile, store: Store): Promise<Job> {
+  return resolve(file).catch(async (error) => {
+    await (await import('../shared/operations/webhook.ts')).notifyUnresolved(file, readSecret, store, error);
+    throw error;
+  });
+}
+
 /** `onlyOne` names the flag that makes no sense for a folder of several jobs. */
 export async function openJobs(path: string, { state, table }: JobOptions, onlyOne?: string | false): Promise<Jobs> {
   const files = await loadJobFiles(path);

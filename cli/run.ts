@@ -4,7 +4,7 @@ import { readJson } from '../shared/job/scalars.ts';
 import type { Job } from '../shared/job/schema.ts';
 import type { Json, JsonObject } from '../shared/json.ts';
 import { type NotifiedResult, runAndNotify, windowToOpen } from '../shared/operations/run.ts';
-import { forEachJob, type JobOptions, openJobs, resolve, stopSignal } from './jobs.ts';
+import { forEachJob, type JobOptions, openJobs, resolveToRun, stopSignal } from './jobs.ts';
 import { firstFew, print, printFailure } from './print.ts';
 import { showProgress, summarize } from './progress.ts';
 
@@ -69,7 +69,7 @@ export async function run(path: string, options: Options): Promise<number> {
     files,
     options,
     async (file) => {
-      const job = await resolve(file);
+      const job = await resolveToRun(file, store);
       const open = windowToOpen(job, { from, to, parameters: param && readParameters(job, param) });
       return runWithProgress({ job, store, signal, open, table: options.table });
     },

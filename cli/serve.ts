@@ -1,8 +1,7 @@
 import { setMaxListeners } from 'node:events';
 import { FerryError, kindOf } from '../shared/errors.ts';
 import { serveJob, type Turn } from '../shared/hosts/serve.ts';
-import type { JobFile } from '../shared/job/load.ts';
-import { type JobOptions, openJobs, readSecret, resolve, stopSignal } from './jobs.ts';
+import { type JobOptions, type Jobs, openJobs, readSecret, resolveToRun, stopSignal } from './jobs.ts';
 import { firstFew, note, printable, printJson } from './print.ts';
 import { describeEvent, summarize } from './progress.ts';
 import { amount, instant, labelOf } from './words.ts';
@@ -13,8 +12,8 @@ function log(line: string): void {
 }
 
 /** A mistake ends the command before any job starts. A secret store that is down is waited for. */
-async function checkSchedules(files: JobFile[], path: string): Promise<void> {
-  const resolved = await Promise.allSettled(files.map(resolve));
+async function checkSchedules({ files, store }: Jobs, path: string): Promise<void> {
+  const resolved = await Promise.allSettled(files.map((file) => resolveToRun(file, store)));
   const mistakes = resolved.flatMap((one) =>
     one.status === 'rejected' && kindOf(one.reason) === 'usage' ? one.reason.message : [],
   );
@@ -44,7 +43,7 @@ function turnLogger(job: string): (turn: Turn) => void {
 
 export async function serve(path: string, options: JobOptions & { listen?: string }): Promise<number> {
   const { files, store } = await openJobs(path, options);
-  await checkSchedules(files, path);
+  await checkSchedules({ files, store }, path);
   const names = files.map(({ name }) => name);
   const monitor =
     options.listen === undefined
@@ -59,7 +58,7 @@ export async function serve(path: string, options: JobOptions & { listen?: strin
     const totals = { job: file.name, runs: 0, delivered: { files: 0, records: 0, bytes: 0 } };
     const logTurn = turnLogger(file.name);
     await serveJob({
-      resolve: () => resolve(file),
+      resolve: () => resolveToRun(file, store),
       store,
       signal,
       report: (event) => {

@@ -59,6 +59,18 @@ export function toDateTime(value: string, zone: string): DateTime {
   return DateTime.fromISO(value, { zone });
 }
 
+const YEAR_LAST = ['d MMM', 'd MMMM', 'MMM d', 'MMMM d', 'd M', 'M d'].flatMap((day) =>
+  ['', 'EEE ', 'EEEE '].map((weekday) => `${weekday}${day} yyyy`),
+);
+
+/** A day with the year last, as ISO 8601. It stays as it is unless exactly one day can be meant. */
+function yearFirst(typed: string): string {
+  const words = typed.replace(/(?<=\d)(ST|ND|RD|TH)\b/, '').replace(/[-\s,./]+/g, ' ');
+  const readings = YEAR_LAST.map((format) => DateTime.fromFormat(words, format, { zone: 'UTC', locale: 'en-US' }));
+  const [day, other] = new Set(readings.flatMap((reading) => reading.toISODate() ?? []));
+  return day && !other ? day : typed;
+}
+
 /** Reads a value that a person typed. A time with no zone is in `zone`. */
 export function parseCursor(kind: CursorKind, text: string, zone: string): string {
   const typed = text.trim();
@@ -71,10 +83,16 @@ export function parseCursor(kind: CursorKind, text: string, zone: string): strin
   const fraction = /\d\d:?\d\d:?\d\d[.,](\d{1,9})/.exec(typed)?.[1] ?? '';
   const iso = typed
     .toUpperCase()
-    .replace(/^(\d{4})[-/.](\d\d?)[-/.](\d\d?)/, (_, y, m, d) => `${y}-${m.padStart(2, '0')}-${d.padStart(2, '0')}`)
+    .replace(/^(?!\d{4})[^:]{3,30}?\d{4}(?=$|[\s,T])/, yearFirst)
+    .replace(/,\s/, ' ')
+    .replace(
+      /^(\d{4})[-/.年](\d\d?)[-/.月](\d\d?)日?/,
+      (_, y, m, d) => `${y}-${m.padStart(2, '0')}-${d.padStart(2, '0')}`,
+    )
     .replace(/\s*(UTC|GMT)$/, 'Z')
     .replace(/\s+(?=[-+Z])/, '')
-    .replace(/\s+/, 'T');
+    .replace(/\s+/, 'T')
+    .replace(/T(?=\d:)/, 'T0');
   // A wall-clock value stands as typed, even in an hour that the zone skips.
   const isWallClock = kind === 'local' && !/T.*[-+Z]/.test(iso);
   const time = /^\d{4}-?\d\d-?\d\d(T|$)/.test(iso)

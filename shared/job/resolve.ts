@@ -3,9 +3,20 @@ import { join } from 'node:path';
 import { FerryError, kindOf, messageOf } from '../errors.ts';
 import { markSecret } from '../redact.ts';
 import { readText } from './read-text.ts';
-import { type Reference, referencesIn } from './references.ts';
-import type { Job } from './schema.ts';
-import { describeMistakes, type JobFile, type Mistake, mistakeAt, refuse, scalarsOf, treeOf } from './tree.ts';
+import { isInUserInfo, type Reference, replaceReferences, withoutReferences } from './references.ts';
+import { type Job, jobSchema } from './schema.ts';
+import { type Lookup, shape } from './shape.ts';
+import {
+  describeMistakes,
+  type JobFile,
+  type KeyPath,
+  type Mistake,
+  mistakeAt,
+  refuse,
+  type Scalar,
+  scalarsOf,
+  treeOf,
+} from './tree.ts';
 import { validate } from './validate.ts';
 
 /** Looks up `${secret:ID}`. The host decides where, and how long a value is cached. */
@@ -36,10 +47,7 @@ function referenceReader(directory: string, readSecret: SecretReader): (referenc
     if (kind === 'file') return (await readText(name)).replace(/(\r?\n)+$/, '');
     if (kind === 'secret') {
       if (!secrets.has(name)) secrets.set(name, readSecret(name));
-      const value = keyOf(await (secrets.get(name) as Promise<string>), reference);
-      // Masking a port would blot its digits out of every time and count in a message.
-      if (!/^\d{1,5}$/.test(value)) markSecret(value);
-      return value;
+      return keyOf(await (secrets.get(name) as Promise<string>), reference);
     }
     if (typeof process.env[name] === 'string') return process.env[name];
     saved ??= { ...(await readDotEnv('.')), ...(await readDotEnv(directory)) };
@@ -48,15 +56,29 @@ function referenceReader(directory: string, readSecret: SecretReader): (referenc
   };
 }
 
-/** Reads the job's references afresh, so that a rotated secret is picked up. */
-export async function resolveJob(file: JobFile, readSecret: SecretReader): Promise<Job> {
+/** Whether a reference says where to connect, which an error must be able to tell. Any other may hold a secret. */
+function isAddress({ text }: Scalar, path: KeyPath, offset: number): boolean {
+  const key = path.join('.');
+  if (/^(source|destination)\.(host|username|directory)$/.test(key)) return true;
+  const startsHost =
+    /^\w+:\/\/([^/]*@)?$/.test(withoutReferences(text.slice(0, offset))) && !isInUserInfo(text, offset);
+  return startsHost && /^(source|destination|databases\.[^.]+)\.url$/.test(key);
+}
+
+async function readReferences(file: JobFile, readSecret: SecretReader): Promise<{ lookup: Lookup; unread: Mistake[] }> {
   const read = referenceReader(file.directory, readSecret);
   const values = new Map<string, string>();
   const unread: Mistake[] = [];
   for (const [scalar, path] of scalarsOf(file.tree)) {
-    for (const reference of referencesIn(scalar, file.directory)) {
+    const found: [Reference, number][] = [];
+    replaceReferences(scalar, file.directory, (...use) => String(found.push(use)));
+    for (const [reference, offset] of found) {
       try {
-        values.set(JSON.stringify(reference), await read(reference));
+        const value = await read(reference);
+        values.set(JSON.stringify(reference), value);
+        // Masking a port would blot its digits out of every time and count in a message.
+        const harmless = /^\d{1,5}$/.test(value) || isAddress(scalar, path, offset);
+        if (reference.kind === 'secret' && !harmless) markSecret(value);
       } catch (error) {
         // A secret store that is down is no mistake in the job file.
         if (kindOf(error) !== 'usage') throw error;
@@ -64,9 +86,22 @@ export async function resolveJob(file: JobFile, readSecret: SecretReader): Promi
       }
     }
   }
-  const { job, mistakes } = validate(file, (reference) => values.get(JSON.stringify(reference)));
+  return { lookup: (reference) => values.get(JSON.stringify(reference)), unread };
+}
+
+/** Reads the job's references afresh, so that a rotated secret is picked up. */
+export async function resolveJob(file: JobFile, readSecret: SecretReader): Promise<Job> {
+  const { lookup, unread } = await readReferences(file, readSecret);
+  const { job, mistakes } = validate(file, lookup);
   const all = [...unread, ...mistakes];
   return job && all.length === 0 ? job : refuse(describeMistakes(file.file, all));
+}
+
+/** The webhook alone, for a job whose other references cannot be read. */
+export async function resolveWebhook(file: JobFile, readSecret: SecretReader): Promise<Job['webhook']> {
+  const part = { ...file, tree: { entries: file.tree.entries.filter(([key]) => key === 'webhook') } };
+  const { lookup, unread } = await readReferences(part, readSecret);
+  return unread.length > 0 ? undefined : jobSchema.shape.webhook.safeParse(shape(part, lookup).data.webhook).data;
 }
 
 /** Checks a job that is given as data, with the keys of a job file. No text in it is a reference. */

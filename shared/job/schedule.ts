@@ -50,7 +50,7 @@ function readSchedule(text: string): Schedule | string {
 function toInstant(typed: string, zone: string, edge: 'first' | 'last'): number | undefined {
   try {
     const time = DateTime.fromISO(parseCursor('timestamp', typed, zone), { zone });
-    return (edge === 'last' && !/[:T]/i.test(typed) ? time.endOf('day') : time).toMillis();
+    return (edge === 'last' && !/:|\dT\d/i.test(typed) ? time.endOf('day') : time).toMillis();
   } catch {
     return undefined;
   }

@@ -1,7 +1,11 @@
-import { type Failure, FerryError, messageOf } from '../errors.ts';
+import { type Failure, FerryError, messageOf, toFailure } from '../errors.ts';
+import { resolveWebhook, type SecretReader } from '../job/resolve.ts';
 import type { Job } from '../job/schema.ts';
+import type { JobFile } from '../job/tree.ts';
+import type { Store } from '../ledger/store.ts';
 import type { LedgerContext } from '../pipeline/context.ts';
-import type { JobStatus } from '../pipeline/status.ts';
+import { inspect, type JobStatus } from '../pipeline/status.ts';
+import { ledgerOf } from './context.ts';
 
 const TIMEOUT_MS = 10_000;
 const MAX_PROBLEMS = 10;
@@ -54,4 +58,24 @@ export async function notify(
   await ledger.editHead((head) => {
     head.failing = failing;
   });
+}
+
+/** Tells the webhook of a job that could not be resolved. It never throws: `error` is what the caller must report. */
+export async function notifyUnresolved(
+  file: JobFile,
+  readSecret: SecretReader,
+  store: Store,
+  error: unknown,
+): Promise<void> {
+  try {
+    const webhook = await resolveWebhook(file, readSecret);
+    if (!webhook) return;
+    const context = ledgerOf(file, store);
+    await notify(
+      { ...context, job: { ...file, webhook } },
+      { ...(await inspect(context)), problems: [toFailure(error)] },
+    );
+  } catch {
+    // The next run tries again.
+  }
 }

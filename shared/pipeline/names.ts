@@ -163,6 +163,8 @@ export function pathOf(job: Job, window: WindowInfo, name: string): string {
   return mistake ? refuseName(mistake) : path;
 }
 
+export const TEMPORARY_NAME = /\.ferry-\w+-\d+\.part/g;
+
 /** It says nothing of the final name, so that no pattern of the partner's matches it. */
 export function temporaryPath(job: Job, path: string, attempt: string, index: number): string {
   return posix.join(

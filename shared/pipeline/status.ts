@@ -1,3 +1,4 @@
+import { basename } from 'node:path/posix';
 import pMap from 'p-map';
 import { describeRange, toDateTime } from '../cursor.ts';
 import { type Failure, toFailure } from '../errors.ts';
@@ -125,7 +126,6 @@ function sliceProblems(
       ...failure,
       window,
       files: unsent,
-      message: `${count(unsent.length, 'file')} ${delivery.parked ? 'parked' : 'not sent'} (${sample(unsent)}): ${failure.message}`,
       next: `${failure.next ?? ''} The files stay staged; to send them now: ${commandFor(context, 'retry')}`.trim(),
     });
   }
@@ -140,6 +140,26 @@ function sliceProblems(
     });
   }
   return problems;
+}
+
+/** Files that failed alike, but for their names, make one problem, whichever slices and windows hold them. */
+function byCause(problems: Problem[]): Problem[] {
+  const causes = new Map<string, Problem>();
+  for (const problem of problems) {
+    const { about, message, files = [] } = problem;
+    const isUnsent = about === 'upload' || about === 'parked';
+    const named = isUnsent ? files.find((path) => message.includes(basename(path))) : undefined;
+    const key = about + (named ? message.replaceAll(named, '').replaceAll(basename(named), '') : message);
+    const same = causes.get(key);
+    if (!same) causes.set(key, problem);
+    else if (isUnsent) for (const path of files) same.files?.push(path);
+  }
+  return [...causes.values()].map((problem) => {
+    const { about, message, files = [] } = problem;
+    if (about !== 'upload' && about !== 'parked') return problem;
+    const state = about === 'parked' ? 'parked' : 'not sent';
+    return { ...problem, message: `${count(files.length, 'file')} ${state} (${sample(files)}): ${message}` };
+  });
 }
 
 async function inspectWindow(context: LedgerContext, entry: OpenWindow, status: JobStatus): Promise<Problem[]> {
@@ -195,7 +215,7 @@ export async function inspect(context: LedgerContext): Promise<JobStatus> {
     found.reduce((sum, one) => sum + (one.about === about ? (one.files?.length ?? 0) : 0), 0);
   status.parkedFiles = filesAbout('parked');
   status.unconfirmedFiles = filesAbout('unconfirmed');
-  status.problems.push(...new Map(found.map((problem) => [problem.message, problem])).values());
+  status.problems.push(...byCause(found));
   if (head.tables) {
     const inspectTable = async (table: string): Promise<JobStatus> => {
       const member = memberLedger(context, table);

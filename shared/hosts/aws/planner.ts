@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { FerryError, toFailure } from '../../errors.ts';
 import { memberName, tablesOf } from '../../job/members.ts';
-import { notify } from '../../operations/webhook.ts';
+import { notify, notifyUnresolved } from '../../operations/webhook.ts';
 import type { Context } from '../../pipeline/context.ts';
 import { type Planned, plan } from '../../pipeline/index.ts';
 import { enrol } from '../../pipeline/plan/tables.ts';
@@ -41,9 +41,18 @@ async function observe(invocation: Invocation, context: Context): Promise<JobSta
   return status;
 }
 
+/** Only the planner tells the webhook, so it does for a job whose secrets cannot be read, too. */
+function contextOf(invocation: Invocation, job: string): Promise<Context> {
+  return invocation.context(job).catch(async (error) => {
+    const { deployment } = invocation;
+    await notifyUnresolved(deployment.job(job), deployment.readSecret, (await deployment.services()).store, error);
+    throw error;
+  });
+}
+
 /** A task from the queue or a schedule. A job's tables are measured together, when the job's own task runs. */
 export async function onTask(invocation: Invocation, task: PlanTask, job: string): Promise<Planned | undefined> {
-  const context = await invocation.context(job);
+  const context = await contextOf(invocation, job);
   const planned = await plan(context, task);
   if (task.job === job) await observe(invocation, context);
   return planned;

@@ -1,10 +1,11 @@
+import { posix } from 'node:path';
 import pMap from 'p-map';
 import { fileSettings } from '../../destinations/registry.ts';
-import { kindOf } from '../../errors.ts';
+import { FerryError, kindOf } from '../../errors.ts';
 import type { Job } from '../../job/schema.ts';
 import type { DeliveryFile, Head, WindowRecord } from '../../ledger/records.ts';
 import type { Context } from '../context.ts';
-import { temporaryPath } from '../names.ts';
+import { TEMPORARY_NAME, temporaryPath } from '../names.ts';
 import type { SliceRef } from '../tasks.ts';
 import type { TimeLimit } from '../timing.ts';
 import { isSettled } from './files.ts';
@@ -50,12 +51,20 @@ async function clearLitter({ context, journal }: Round): Promise<void> {
   delivery.litter = [attempt];
 }
 
-/** Sends a delivery's unsettled files. Returns the errors met, once nothing is under way. */
+/** Each attempt has temporary names of its own, which would make one lasting cause look new every time. */
+function withFinalName(error: unknown, { path }: Pick<DeliveryFile, 'path'>): unknown {
+  const name = `${posix.basename(path)} (temporary)`;
+  if (error instanceof FerryError) error.message = error.message.replace(TEMPORARY_NAME, () => name);
+  return error;
+}
+
+/** Sends a delivery's unsettled files. Returns the errors met, in the files' order, once nothing is under way. */
 export async function sendFiles(round: Round): Promise<unknown[]> {
   const { context, ref, journal, head, window, limit } = round;
   const { ordered } = window;
   const { job, worker } = context;
   const errors: unknown[] = [];
+  const places = new Map<unknown, number>();
   const published: Promise<unknown>[] = [];
   // One refused file need not keep the others back, but a broken link or a lost hold does.
   const mustStop = (): boolean => limit.isOver() || errors.some((error) => ordered || kindOf(error) !== 'refused');
@@ -88,16 +97,18 @@ export async function sendFiles(round: Round): Promise<unknown[]> {
           bytes: file.bytes,
         });
     } catch (error) {
-      if (!skipped && !errors.includes(error) && (error instanceof Fenced || !limit.isOver())) errors.push(error);
+      if (skipped || places.has(error) || (limit.isOver() && !(error instanceof Fenced))) return;
+      places.set(error, index);
+      errors.push(withFinalName(error, file));
     }
   }
 
   try {
     if (fileSettings(job.destination)) await clearLitter(round);
   } catch (error) {
-    return [error];
+    return [withFinalName(error, { path: 'a file' })];
   }
   await pMap(journal.delivery.files, send, { concurrency: context.link.capacity + FILES_AWAITING_LEDGER });
   if (!limit.isOver() && errors.every((error) => kindOf(error) === 'refused')) journal.delivery.litter = [];
-  return errors;
+  return errors.sort((a, b) => (places.get(a) ?? 0) - (places.get(b) ?? 0));
 }

@@ -34,6 +34,17 @@ test('a password inside a URL is escaped, and masked in both spellings', async (
   expect(redact(`p@ss/w#rd% ${url.password} 5433`)).toBe('*** *** 5433');
 });
 
+test('an address from a secret stays readable, and its other values do not', async () => {
+  const keys = { db: 'db.internal', token: 'url-token', host: 'ftp.internal', user: 'feeder', pin: 'pin-code' };
+  const destination = 'type: ftp\n  host: ${secret:a#host}\n  username: ${secret:a#user}\n  password: x${secret:a#pin}';
+  await load(
+    `${sourceAt('postgres://${secret:a#token}@${secret:a#db}/shop')}destination:\n  ${destination}\n`,
+    {},
+    { a: JSON.stringify(keys) },
+  );
+  expect(redact(Object.values(keys).join(' '))).toBe('db.internal *** ftp.internal feeder ***');
+});
+
 test('a password that is written out is masked too', async () => {
   await load(SOURCE + ftp('written-out'));
   expect(redact('530 written-out')).toBe('530 ***');

@@ -33,6 +33,14 @@ it('keeps every digit of a number', () => {
 it.each([
   ['2026-01-31', '2026-01-30T16:00:00Z'],
   ['2026/1/31 08:00', '2026-01-31T00:00:00Z'],
+  ['31 Jan 2026', '2026-01-30T16:00:00Z'],
+  ['31-jan-2026 8:00', '2026-01-31T00:00:00Z'],
+  ['August 1st, 2026, 08:00:00.5', '2026-08-01T00:00:00.5Z'],
+  ['Sat, 31 Jan 2026 08:00:00 GMT', '2026-01-31T08:00:00Z'],
+  ['31.01.2026', '2026-01-30T16:00:00Z'],
+  ['1/31/2026 08:00 +0100', '2026-01-31T07:00:00Z'],
+  ['02/02/2026', '2026-02-01T16:00:00Z'],
+  ['2026年1月31日 08:00', '2026-01-31T00:00:00Z'],
   ['20260131T080000', '2026-01-31T00:00:00Z'],
   ['20260131T080000.25', '2026-01-31T00:00:00.25Z'],
   ['2026-01-31T08:00:00.1234567891Z', '2026-01-31T08:00:00.123456789Z'],
@@ -50,10 +58,20 @@ it('puts a typed time on the wall clock for a zone-less cursor', () => {
   expect(parseCursor('local', '2026-03-08 02:30', 'America/Los_Angeles')).toBe('2026-03-08T02:30:00');
 });
 
-it.each(['01/02/2026', '2026-02-30', '2026', '1767225600', '08:00', 'yesterday', ''])(
-  'refuses the time "%s"',
-  (typed) => expect(() => parseCursor('timestamp', typed, 'UTC')).toThrow('is not a time'),
-);
+it.each([
+  '01/02/2026',
+  '31 Jan 26',
+  'Jan 2026',
+  '30 Feb 2026',
+  'Mon 31 Jan 2026',
+  '31 Jan 2026 8:00 PM',
+  '2026-02-30',
+  '2026',
+  '1767225600',
+  '08:00',
+  'yesterday',
+  '',
+])('refuses the time "%s"', (typed) => expect(() => parseCursor('timestamp', typed, 'UTC')).toThrow('is not a time'));
 
 it.each(['1e3', '1,000', '0x10', ''])('refuses the number "%s"', (typed) => {
   expect(() => parseCursor('number', typed, 'UTC')).toThrow('is not a number');

@@ -1,0 +1,46 @@
+import { once } from 'node:events';
+import { chmodSync, readFileSync, writeFileSync } from 'node:fs';
+import { createServer } from 'node:http';
+import { join } from 'node:path';
+import { json } from 'node:stream/consumers';
+import { expect, onTestFinished, test } from 'vitest';
+import { startSftp } from '../../servers/sftp.ts';
+import { ids, project } from './support.ts';
+
+test('a folder that refuses files is one problem, worded alike on each try, until a retry', async () => {
+  const server = await startSftp();
+  onTestFinished(() => server.stop());
+  const { host, port, username, privateKey, hostKey } = server;
+  const directory = await server.folder();
+  const destination = { type: 'sftp', host, port, username, privateKey, hostKey, directory };
+  const job = await project({ source: { slices: 2 }, destination, retry: { interval: 'off' } });
+  chmodSync(directory, 0o555);
+  const { failures } = await job.json('run');
+  expect(failures).toMatchObject([{ message: expect.stringMatching(/^3 files parked .*_000001.jsonl \(temporary\)/) }]);
+  expect((await job.run('retry')).code).toBe(1);
+  expect((await job.json('status')).problems).toEqual(failures);
+  chmodSync(directory, 0o777);
+  expect((await job.run('retry')).code).toBe(0);
+  expect(job.delivered()).toEqual(ids(1, 5));
+});
+
+test('a job whose reference cannot be read tells its webhook once, and again when it recovers', async () => {
+  const posts: unknown[] = [];
+  const server = createServer(async (request, response) => {
+    posts.push(await json(request));
+    response.end();
+  }).listen(0, '127.0.0.1');
+  onTestFinished(() => void server.close());
+  await once(server, 'listening');
+  const job = await project({ webhook: '${env:HOOK_URL}' });
+  const file = join(job.cwd, '.env');
+  const [hook, database] = [`HOOK_URL=http://127.0.0.1:${server.address().port}/\n`, readFileSync(file, 'utf8')];
+  writeFileSync(file, hook);
+  expect([(await job.run('run')).code, (await job.run('run')).code]).toEqual([2, 2]);
+  writeFileSync(file, hook + database);
+  expect((await job.run('run')).code).toBe(0);
+  expect(posts).toMatchObject([
+    { event: 'failed', text: expect.stringContaining('ORDERS_URL is not set') },
+    { event: 'recovered' },
+  ]);
+});
