@@ -69,13 +69,16 @@ export function timeLimit(worker: Worker): TimeLimit {
   return { signal, used, isOver: () => signal.aborted || used() >= 1 };
 }
 
-/** Returns a function that waits until `amount` more fits under the rate. */
-export function pacer(worker: Worker, perSecond: number | undefined): (amount: number) => Promise<void> | undefined {
+/** Waits until `amount` more fits under a rate, or until the signal aborts. */
+export type Pace = (amount: number, signal: AbortSignal) => Promise<void>;
+
+export function pacer(worker: Worker, perSecond: number | undefined): Pace {
   let freeAt = 0;
-  return (amount) => {
-    if (perSecond === undefined) return undefined;
+  return async (amount, signal) => {
+    if (perSecond === undefined) return;
     // A little credit makes up for timers that fire late.
     freeAt = Math.max(freeAt, worker.now() - 50) + (amount * 1000) / perSecond;
-    return worker.sleep(freeAt - worker.now());
+    const until = freeAt;
+    while (worker.now() < until && !signal.aborted) await worker.sleep(Math.min(POLL_MS, until - worker.now()));
   };
 }

@@ -146,6 +146,9 @@ export async function slice(context: Context, task: SliceTask): Promise<void> {
   const key = ledger.keys.commit(task.window, task.slice);
   const announce = (): Promise<void> => queue.send([{ ...task, type: 'upload' }]);
   if (await ledger.read<Commit>(key)) return announce();
+  // Ordered windows are also read in turn: otherwise a later one could hold the older version of a record.
+  if (window.ordered && found.head.open.some(({ number, state }) => number < task.window && state === 'reading'))
+    return;
   const { notBefore = 0 } = current.retry ?? {};
   if (!task.now && !isDue(notBefore, worker)) return queue.wake?.(notBefore);
 

@@ -84,7 +84,7 @@ export async function stageRecords(context: Context, reading: Reading): Promise<
       await attempt.addKeys(hashKeys(batch.keys));
       yield batch;
       records += batch.records.ends.length;
-      await pace(batch.records.ends.length);
+      await pace(batch.records.ends.length, signal);
       signal.throwIfAborted();
       reading.onProgress(records);
     }

@@ -30,7 +30,7 @@ export async function* stagedBytes(context: Context, file: DeliveryFile, signal:
       hash.update(chunk);
       for (let at = 0; at < chunk.length; at += step) {
         const piece = chunk.subarray(at, at + step);
-        await context.partner.pace(piece.length);
+        await context.partner.pace(piece.length, signal);
         signal.throwIfAborted();
         yield piece;
       }

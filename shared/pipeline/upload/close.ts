@@ -8,7 +8,7 @@ import { noteLosses } from '../losses.ts';
 import { shelve } from '../plan/prune.ts';
 import { trackWindow } from '../spans.ts';
 import type { Task } from '../tasks.ts';
-import { dataSlices, editWindow, findOpen, readWindow, totalOf } from '../window.ts';
+import { dataSlices, editWindow, findOpen, readWindow, sendSlices, totalOf } from '../window.ts';
 import { settleRows } from './publish-rows.ts';
 
 async function planIfBehind({ job, queue }: Context, behind: boolean | undefined): Promise<void> {
@@ -36,6 +36,15 @@ export async function noteStaged(context: Context, entry: OpenWindow, window: Wi
     return true;
   });
   entry.state = 'staged';
+  const waiting = window.ordered ? head.open.find(({ state }) => state === 'reading') : undefined;
+  if (waiting) {
+    const { slices } = await readWindow(context, waiting);
+    await sendSlices(
+      context,
+      waiting.number,
+      slices.filter(({ state }) => state === 'reading'),
+    );
+  }
   await planIfBehind(context, head.behind && entry.kind === 'next');
 }
 

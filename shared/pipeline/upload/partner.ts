@@ -1,7 +1,7 @@
 import { FerryError, kindOf } from '../../errors.ts';
 import type { LedgerContext } from '../context.ts';
 import { Slots } from '../slots.ts';
-import { POLL_MS, pacer } from '../timing.ts';
+import { type Pace, POLL_MS, pacer } from '../timing.ts';
 
 /** Connections that nobody uses go back to the account, for other jobs. */
 const IDLE_MS = 5000;
@@ -40,7 +40,7 @@ export class PartnerDown extends FerryError {
 /** One worker's connections to the destination, within the cap that all workers on the ledger share. */
 export class Partner<Session extends Closable> {
   /** Waits until so many more bytes may be sent. */
-  readonly pace: (bytes: number) => Promise<void> | undefined;
+  readonly pace: Pace;
   readonly #context: LedgerContext;
   readonly #settings: Limits;
   readonly #destination: () => Promise<Server<Session>>;
