@@ -6,6 +6,6 @@ export const inTurn = takeTurns();
 
 export function nameTaken(place: string, path: string): FerryError {
   return new FerryError('refused', `${place} already has a file named ${path}, which was left as it is.`, {
-    next: 'Have that file moved away, or change files.name.',
+    next: 'Have that file moved away. To keep later files apart, change files.name.',
   });
 }

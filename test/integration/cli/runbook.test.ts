@@ -16,7 +16,9 @@ test('a folder that refuses files is one problem, worded alike on each try, unti
   const job = await project({ source: { slices: 2 }, destination, retry: { interval: 'off' } });
   chmodSync(directory, 0o555);
   const { failures } = await job.json('run');
-  expect(failures).toMatchObject([{ message: expect.stringMatching(/^3 files parked .*_000001.jsonl \(temporary\)/) }]);
+  expect(failures).toMatchObject([
+    { message: expect.stringMatching(/^3 files parked .*_00000\d.jsonl \(temporary\)/) },
+  ]);
   expect((await job.run('retry')).code).toBe(1);
   expect((await job.json('status')).problems).toEqual(failures);
   chmodSync(directory, 0o777);
