@@ -12,7 +12,7 @@ const MEANINGS: [RegExp, ErrorKind, string][] = [
   [/InvalidToken|Security|Authentication|Authorization/, 'unavailable', SIGN_IN],
   [/QuotaExceeded|QuotaByStorageType/, 'refused', 'Free space or raise the quota; see `hdfs dfs -count -q`.'],
   [/AccessControl/, 'refused', "Check the folder's owner and permissions, and destination.username."],
-  [/MaxDirectoryItems/, 'refused', 'Spread the files over folders, as with {time:yyyy-MM-dd}/ in files.name.'],
+  [/MaxDirectoryItems/, 'refused', 'Spread the files over folders, as with {time:yyyy-MM-dd} in files.folder.'],
   [/InvalidPath|IllegalArgument|PathComponentTooLong/, 'refused', 'Check the names. HDFS allows no colon in a path.'],
   [/FileNotFound|FileAlreadyExists|ParentNotDirectory/, 'refused', 'Check what the cluster holds at that path.'],
 ];

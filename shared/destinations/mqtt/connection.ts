@@ -55,8 +55,9 @@ export class Connection {
       connectTimeout: 2 * settings.stallLimit,
     });
     const link = new Link(settings.stallLimit, () => {
-      this.#client.end(true);
       socket.destroy();
+      // The client throws if it is ended from within one of its own callbacks.
+      setImmediate(() => this.#client.end(true));
     });
     this.#link = link;
     socket.on('error', (error) => link.break(error));
@@ -104,13 +105,14 @@ export class Connection {
     const acknowledgement = (): Promise<void> =>
       this.#link
         .wait(() => new Promise<void>((resolve) => (wake = resolve)))
-        .catch((cause) => this.#lost(cause, signal));
+        .catch((cause) => this.#lost(refusal ?? cause, signal));
     const send = ({ id, topic, payload }: Message): void => {
       count++;
       bytes += payload.length;
       const options = { qos: qos as 1 | 2, retain, properties: { userProperties: { id } } };
       this.#client.publish(topic, payload, options, (error) => {
-        if (error && typeof codeOf(error) !== 'number') return this.#link.break(error);
+        // Not a reason code: the connection is going down, and its own event tells the cause better.
+        if (error && typeof codeOf(error) !== 'number') return void setImmediate(() => this.#link.break(error));
         if (error) refusal ??= this.#refused(topic, error);
         count--;
         bytes -= payload.length;
@@ -126,7 +128,7 @@ export class Connection {
       for await (const messages of groups) {
         for (const message of messages) {
           while (count >= maxInFlight || bytes >= IN_FLIGHT_BYTES) await acknowledgement();
-          if (this.#link.broken) this.#lost(this.#link.broken, signal);
+          if (this.#link.broken) this.#lost(refusal ?? this.#link.broken, signal);
           if (refusal) throw refusal;
           send(message);
         }
@@ -177,6 +179,8 @@ export class Connection {
 
   #lost(cause: unknown, signal: AbortSignal): never {
     signal.throwIfAborted();
+    // A broker may refuse a message and then hang up. The kind must still end the session.
+    if (cause instanceof FerryError) throw new FerryError('transient', cause.message, { cause, next: `${cause.next}` });
     throw new FerryError('transient', `Could not publish to ${this.#account}: ${messageOf(cause)}`, {
       cause,
       next: `If this repeats, see the broker's log. ${SIZE_ADVICE}`,

@@ -1,0 +1,81 @@
+// The trades to Mosquitto and to the WebHDFS double. The latter shows Ferry's own cost, and nothing about a cluster.
+import { once } from 'node:events';
+import { rm } from 'node:fs/promises';
+import { join } from 'node:path';
+import { connectAsync } from 'mqtt';
+import { type Broker, startMosquitto } from '../../test/servers/mosquitto.ts';
+import { startWebHdfs } from '../../test/servers/webhdfs.ts';
+import type { Case, Sample } from '../case.ts';
+import { type Data, prepareData } from '../data.ts';
+import { writeJob } from '../export-case.ts';
+import { ferryCommand, measure } from '../measure.ts';
+import { checkOutput, jsonId, lineReader } from '../output.ts';
+import type { Stage } from '../stage.ts';
+
+async function runFerry(stage: Stage, data: Data, destination: object, job: object = {}): Promise<Sample> {
+  const folder = await stage.folder();
+  await writeJob(folder, { source: 'postgres', job }, data, destination);
+  const sample = await measure(ferryCommand('run', 'trades.yml'), folder);
+  await rm(folder, { recursive: true });
+  return sample;
+}
+
+/** Subscribes, and gives what tells how many different records have come since. */
+async function countRecords({ url, username, password }: Broker): Promise<() => Promise<number>> {
+  const client = await connectAsync(url, { username, password });
+  const ids = new Set<number>();
+  const ended = new EventTarget();
+  client.on('message', (topic, payload) => {
+    if (topic === 'end') return void ended.dispatchEvent(new Event('end'));
+    const { record, records = [record] } = JSON.parse(payload.toString());
+    for (const { id } of records) ids.add(id);
+  });
+  await client.subscribeAsync('#');
+  return async () => {
+    await Promise.all([once(ended, 'end'), client.publishAsync('end', '')]);
+    await client.endAsync();
+    return ids.size;
+  };
+}
+
+function toMqtt(name: string, batch?: number): Case {
+  return {
+    name,
+    target: { peakMb: 300 },
+    async prepare(stage) {
+      const data = await prepareData(stage, { source: 'postgres' });
+      const broker = await startMosquitto();
+      stage.defer(() => broker.stop());
+      const { url, username, password } = broker;
+      const destination = { type: 'mqtt', url, username, password, topic: 'trades', batch };
+      async function run(): Promise<Sample> {
+        const count = await countRecords(broker);
+        const sample = await runFerry(stage, data, destination, { files: {} });
+        const arrived = await count();
+        if (arrived !== data.records) throw new Error(`${arrived} of ${data.records} records arrived.`);
+        return sample;
+      }
+      return { ferry: { name: 'ferry', run } };
+    },
+  };
+}
+
+const toHdfs: Case = {
+  name: 'postgres-to-hdfs-double',
+  target: { peakMb: 300 },
+  async prepare(stage) {
+    const data = await prepareData(stage, { source: 'postgres' });
+    const double = await startWebHdfs();
+    stage.defer(() => double.stop());
+    const remote = join(double.root, 'in');
+    async function run(): Promise<Sample> {
+      const sample = await runFerry(stage, data, { type: 'hdfs', url: `${double.origin}/in`, username: 'ferry' });
+      const output = await checkOutput(remote, data.records, lineReader(jsonId));
+      await rm(remote, { recursive: true });
+      return { ...sample, output };
+    }
+    return { ferry: { name: 'ferry', run } };
+  },
+};
+
+export default [toMqtt('postgres-to-mqtt'), toMqtt('postgres-to-mqtt-batches', 500), toHdfs];
