@@ -34,15 +34,17 @@ export interface Batch {
   keyOf?: ((index: number) => string) | undefined;
   /** They count as read, and follow `onBadRecord`. */
   rejected?: Rejected[] | undefined;
-  /**
-   * Where asked for: a JSON object per record that says where it lives and which version of it this is. It is raw text,
-   * with one character for each UTF-8 byte.
-   */
-  origins?: string[] | undefined;
+  /** Where asked for: a JSON object per record that says where it lives, and which version of it this is. */
+  origins?: Packed | undefined;
 }
 
 export function itemAt({ bytes, ends }: Packed, index: number): Buffer {
   return bytes.subarray(ends[index - 1] ?? 0, ends[index]);
+}
+
+/** An item as raw text, with one character for each byte, less its last `trimmed` bytes. */
+export function rawAt({ bytes, ends }: Packed, index: number, trimmed = 0): string {
+  return bytes.toString('latin1', index === 0 ? 0 : ends[index - 1], (ends[index] as number) - trimmed);
 }
 
 export function pack(items: Buffer[]): Packed {
@@ -57,7 +59,7 @@ export function pick({ records, keys, origins }: Batch, kept: number[]): Batch {
   return {
     records: some(records),
     keys: some(keys),
-    origins: origins && kept.map((index) => origins[index] as string),
+    origins: origins && some(origins),
   };
 }
 

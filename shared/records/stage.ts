@@ -1,4 +1,4 @@
-import { type Batch, describeKey, itemAt, type Packed, pack } from '../batch.ts';
+import { type Batch, describeKey, itemAt, type Packed, pack, rawAt } from '../batch.ts';
 import type { Stager } from '../destinations/rows.ts';
 import { FerryError } from '../errors.ts';
 import type { Counts, FileWriter, OpenFile, WindowInfo } from '../formats/output.ts';
@@ -24,7 +24,9 @@ class Lines {
   private size = 0;
 
   constructor(readonly source: Batch) {
-    this.bytes = Buffer.allocUnsafe(Math.ceil(source.records.bytes.length * 1.25));
+    this.bytes = Buffer.allocUnsafe(
+      Math.ceil((source.records.bytes.length + (source.origins?.bytes.length ?? 0)) * 1.25),
+    );
   }
 
   add(raw: string, origin: number): void {
@@ -176,8 +178,8 @@ export class RecordStage implements Stage {
     let kept = made ?? [];
     if (this.stager) {
       const { records, origins } = lines.source;
-      const read = records.bytes.toString('latin1', records.ends[index - 1] ?? 0, (records.ends[index] as number) - 1);
-      kept = this.stager(origins?.[index] as string, read, made ?? [read]);
+      const read = rawAt(records, index, 1);
+      kept = this.stager(rawAt(origins as Packed, index), read, made ?? [read]);
     }
     for (const raw of kept) lines.add(raw, index);
     if (kept.length === 0) this.counts.dropped++;

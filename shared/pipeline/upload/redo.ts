@@ -1,4 +1,4 @@
-import { type Batch, itemAt, pick } from '../../batch.ts';
+import { type Batch, itemAt, type Packed, pick, rawAt } from '../../batch.ts';
 import type { ApplyOptions, Redo } from '../../destinations/rows.ts';
 import type { OpenFile } from '../../formats/output.ts';
 import type { Handover } from './publish.ts';
@@ -7,8 +7,10 @@ type Wanted = Parameters<Redo>[1];
 
 async function* onlyWanted(batches: AsyncIterable<Batch> | Batch[], isWanted: Wanted): AsyncIterable<Batch> {
   for await (const batch of batches) {
-    const { records, origins = [] } = batch;
-    const kept = origins.flatMap((origin, at) => (isWanted(origin, itemAt(records, at)) ? [at] : []));
+    const { records, origins } = batch;
+    const kept = Array.from(records.ends, (_, at) => at).filter((at) =>
+      isWanted(rawAt(origins as Packed, at), itemAt(records, at)),
+    );
     yield pick(batch, kept);
   }
 }

@@ -123,7 +123,9 @@ export function scanHits(bytes: Buffer, { records, metadata, uuidOf }: ScanOptio
   const recordEnds: number[] = [];
   const keyEnds: number[] = [];
   let keys = Buffer.allocUnsafe(length >> 2);
-  const origins: string[] = [];
+  const originEnds: number[] = [];
+  let origins = Buffer.allocUnsafe(uuidOf ? length >> 1 : 0);
+  let originsEnd = 0;
   let keysEnd = 0;
   let recordsEnd = 0;
   let next = 0;
@@ -217,7 +219,11 @@ export function scanHits(bytes: Buffer, { records, metadata, uuidOf }: ScanOptio
       const digits = (from: number): string => (from > 0 ? text(from, seek(bytes, from, COMMA, CLOSE)) : 'null');
       const name = text(index, indexEnd);
       const routed = routing > 0 ? text(routing, routingEnd) : undefined;
-      origins.push(spellOrigin(uuidOf(name), digits(seqNo), digits(term), name, text(id, idEnd), routed));
+      const origin = spellOrigin(uuidOf(name), digits(seqNo), digits(term), name, text(id, idEnd), routed);
+      if (originsEnd + origin.length > origins.length)
+        origins = Buffer.concat([origins], (originsEnd + origin.length) * 2);
+      originsEnd += origins.write(origin, originsEnd, 'latin1');
+      originEnds.push(originsEnd);
     }
     if (sourceIsLoose) {
       const tight = bytes.toString('latin1', source, sourceEnd).replace(LOOSE_TOKENS, '$1');
@@ -238,7 +244,7 @@ export function scanHits(bytes: Buffer, { records, metadata, uuidOf }: ScanOptio
   const batch = {
     records: { bytes: bytes.subarray(0, recordsEnd), ends: recordEnds },
     keys: { bytes: keys.subarray(0, keysEnd), ends: keyEnds },
-    origins: uuidOf && origins,
+    origins: uuidOf && { bytes: origins.subarray(0, originsEnd), ends: originEnds },
   };
   return { batch, rest: bytes.subarray(next) };
 }
