@@ -1,5 +1,5 @@
-import { type BigIntStats, lstatSync, readdirSync, statSync } from 'node:fs';
-import { basename, dirname, join, resolve } from 'node:path';
+import { accessSync, type BigIntStats, constants, existsSync, lstatSync, readdirSync, statSync } from 'node:fs';
+import { basename, dirname, join, relative, resolve } from 'node:path';
 import { globSync, isDynamicPattern } from 'tinyglobby';
 import { codeOf, FerryError, messageOf } from '../../errors.ts';
 import type { FileSettings } from './settings.ts';
@@ -90,11 +90,23 @@ function toEntry(path: string, log: string, rotated: boolean, stats: BigIntStats
   };
 }
 
+/** What exists of a pattern is taken as it is spelled: a folder such as `logs (old)` is no glob. */
+function splitPattern(pattern: string): [existing: string, rest: string] {
+  let existing = resolve(pattern);
+  while (!existsSync(existing)) existing = dirname(existing);
+  return [existing, relative(existing, pattern)];
+}
+
 function expand(patterns: string[]): string[] {
-  return patterns.flatMap((pattern) => {
-    // A name such as `app[1].log` is a file before it is a glob.
-    if (lstatSync(pattern, { throwIfNoEntry: false })) return [resolve(pattern)];
-    return isDynamicPattern(pattern) ? globSync(pattern, { absolute: true, expandDirectories: false }) : [];
+  return patterns.map(splitPattern).flatMap(([cwd, rest]) => {
+    if (rest === '') return [cwd];
+    try {
+      // A glob passes over a folder that it may not read.
+      accessSync(cwd, constants.R_OK | constants.X_OK);
+    } catch (error) {
+      throw cannotRead(cwd, error);
+    }
+    return isDynamicPattern(rest) ? globSync(rest, { cwd, absolute: true, expandDirectories: false }) : [];
   });
 }
 
@@ -111,7 +123,9 @@ function byAge(a: Entry, b: Entry): number {
 function findFiles(settings: FileSettings, knownLogs: string[]): Map<string, [log: string, rotated: boolean]> {
   const patterns = [settings.path].flat();
   const named = expand(patterns);
-  const literal = patterns.filter((pattern) => !isDynamicPattern(pattern)).map((pattern) => resolve(pattern));
+  const literal = patterns
+    .filter((pattern) => !isDynamicPattern(splitPattern(pattern)[1]))
+    .map((pattern) => resolve(pattern));
   const logs = new Set([...named, ...literal, ...knownLogs]);
   const found = new Map<string, [string, boolean]>();
   const folders = new Set(Array.from(logs, (log) => dirname(log)));

@@ -210,3 +210,10 @@ test('a file that is not there yet is waited for, and then read whole even with 
   await log.run();
   expect(log.delivered()).toEqual(['a\n']);
 });
+
+test('a folder whose name looks like a glob is taken as it is spelled', async () => {
+  const log = logs({ path: 'a (1) [x]/**/*.log' });
+  mkdirSync(log.at('a (1) [x]/deep'), { recursive: true });
+  log.append('a (1) [x]/deep/b.log', 'b\n');
+  expect(await log.take()).toBe('b\n');
+});
