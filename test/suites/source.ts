@@ -58,7 +58,7 @@ export function sourceSuite(name: string, create: () => Promise<SourceFixture>) 
       expect((await (await open()).describe()).identity).toEqual(description.identity);
       expect(JSON.stringify(description.identity)).not.toContain('127.0.0.1');
       const types = Object.fromEntries((await source.fields({})).map(({ path, type }) => [path.join('.'), type]));
-      expect(types).toEqual({ id: 'integer', seq: 'integer', at: 'timestamp', note: 'text' });
+      expect(types).toEqual({ id: 'integer', seq: 'integer', at: 'timestamp', note: 'text', ...fixture.ownFields });
       expect((await source.check()).filter(({ level }) => level === 'failed')).toEqual([]);
 
       const misspelt = await fixture.open({ timezone: 'UTC', cursor: { field: 'att', lookback: 0 } });

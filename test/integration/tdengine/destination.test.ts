@@ -1,0 +1,147 @@
+import { expect, it, onTestFinished } from 'vitest';
+import { defineJob } from '../../../index.ts';
+import { destinationSettings, openRowDestination } from '../../../shared/destinations/registry.ts';
+import { SqlError } from '../../servers/tdengine/tokens.ts';
+import { scratchDatabase } from '../../support/scratch.ts';
+import { jobFor, METERS, ownDouble, START, scratch } from './support.ts';
+
+const field = (name, type, more = {}) => ({ path: [name], type, ...more });
+const point = (n, more = {}) => ({ tbname: 'd1', at: new Date(START + n), volts: n, ...more });
+
+function rowFile(records, more) {
+  const lines = records.map((one) => `${typeof one === 'string' ? one : JSON.stringify(one)}\n`);
+  const fields = [field('at', 'timestamp', { cursor: true })];
+  const window = { number: 1, time: '2026-01-01T00:00:00Z' };
+  const bytes = () => [Buffer.from(lines.join(''))];
+  return { stream: 'job@1', sourceType: 'postgres', table: 'meters', seq: 1, fields, window, bytes, ...more };
+}
+
+async function rig({ settings }, more = {}) {
+  const parsed = destinationSettings.parse({ ...settings, ...more });
+  const session = await (await openRowDestination(parsed, { timezone: 'Asia/Shanghai' })).connect();
+  onTestFinished(() => session.close());
+  const rejected = [];
+  const options = { signal: new AbortController().signal, reject: async (records) => void rejected.push(...records) };
+  return { rejected, apply: (records, file = {}) => session.apply(rowFile(records, file), options) };
+}
+
+it('takes no file twice or late, from whichever worker', async () => {
+  const database = await scratch();
+  await database.sql(METERS);
+  const [first, second] = [await rig(database), await rig(database)];
+  await first.apply([point(1, { site: 'a' })]);
+  await second.apply([point(1, { volts: 2, site: 'b' })], { seq: 2 });
+  await first.apply([point(1, { site: 'a' })]);
+  expect(await database.sql('select volts, site from $.meters')).toEqual([['2', 'b']]);
+  // This worker last saw the tag as "a".
+  await first.apply([{ ...point(1, { site: 'a' }), volts: undefined }], { seq: 3 });
+  expect(await database.sql('select volts, site from $.meters')).toEqual([['2', 'a']]);
+});
+
+it('keeps statements under the limit, and finishes a file that failed half-way', async () => {
+  const double = await ownDouble();
+  const database = await scratch('', double);
+  await database.sql('create table $.meters (ts timestamp, note nchar(4000))');
+  const { apply } = await rig(database);
+  const records = Array.from({ length: 200 }, (_, n) => ({ at: START + n, note: "长'".repeat(2000) }));
+  let inserts = 0;
+  double.intercept = (sql) => {
+    if (sql.startsWith('insert') && ++inserts === 2) throw new SqlError(0x000b, 'Unable to establish connection');
+  };
+  const error = await apply(records).catch((thrown) => thrown);
+  expect(error.kind).toBe('unavailable');
+  expect(error.message).not.toContain('长');
+  await apply(records);
+  expect(await database.sql('select count(*) from $.meters')).toEqual([['200']]);
+});
+
+it('rejects each value that would be cut, rounded or overwritten, and keeps the rest', async () => {
+  const database = await scratch('keep 30');
+  await database.sql(
+    'create stable $.meters (ts timestamp, i tinyint, u int unsigned, f float, d double, c decimal(5,2), v varchar(5), n nchar(2), b bool, seen timestamp, g geometry(30)) tags (t json)',
+  );
+  const bad = [
+    ...['"i":128', '"i":1.5', '"i":"many"', '"i":""', '"u":-1', '"f":0.123456789012', '"f":1e39', '"f":16777217'],
+    ...['"d":9007199254740993', '"d":"NaN"', '"d":""', '"c":1.005', '"c":1000', '"v":"长沙"', '"v":"a\\u0000"'],
+    ...['"n":"abc"', '"n":"\\ud800"', '"b":2', '"seen":"2026-01-01T00:00:00.0005Z"', '"seen":"01/02/2026"'],
+    ...['"g":"\\\\x0102"', '"t":{"a":[1]}', '"tbname":"a.b"', '"tbname":"a` b"', '"tbname":null'],
+  ];
+  const good = ['"i":1.0', '"i":"-5"', '"f":0.1', '"d":1e300', '"c":1.500', '"n":"🚢🚢"', '"b":1', '"I":1', '"x":null'];
+  const now = Date.now();
+  const line = (pair, n) => `{"at":${now + n},${pair.includes('tbname') ? '' : '"tbname":"d",'} ${pair}}`;
+  const { apply, rejected } = await rig(database);
+  await apply([
+    ...[...bad, ...good].map(line),
+    line('"i":7', bad.length),
+    '{"tbname":"d","at":"2020-01-01T00:00:00Z"}',
+    '{"tbname":"d"}',
+  ]);
+  expect(rejected.map(({ reason }) => reason)).toEqual([
+    ...bad.map((pair) => expect.stringMatching(`^"${pair.split('"')[1]}" `)),
+    expect.stringContaining('would overwrite'),
+    expect.stringContaining('KEEP'),
+    '"ts" needs a value',
+  ]);
+  expect(await database.sql('select count(*) from $.meters')).toEqual([[`${good.length}`]]);
+  await expect(apply([line('"extra":{"a":1}', 0)], { seq: 2 })).rejects.toThrow(
+    /no column or tag for the field "extra.a"/,
+  );
+});
+
+it.each([
+  ["precision 'ms'", [], /has the precision ms, and the source's times are in us/],
+  [
+    "precision 'us'",
+    [METERS.replace('volts int', 'volts float')],
+    /"volts" is a column of type INT at the source, and a column of type FLOAT/,
+  ],
+  ["precision 'us'", ['create table $.meters (ts timestamp, volts int)'], /"site" is a tag .* and absent/],
+  [
+    "precision 'us'",
+    [METERS.replace('meters', 'other'), "create table $.d1 using $.other tags ('a', 1)"],
+    /already exists/,
+  ],
+])('refuses a target that does not match (%#)', async (options, statements, message) => {
+  const [source, target] = [await scratch("precision 'us'"), await scratch(options)];
+  await source.sql(METERS, `insert into $.d1 using $.meters tags ('a', 1) values (${START}001, 1)`);
+  await target.sql(...statements);
+  const { failures, exitCode } = await (
+    await jobFor({ source: source.settings, destination: target.settings })
+  ).attempt();
+  expect([exitCode, failures[0]?.message]).toEqual([1, expect.stringMatching(message)]);
+});
+
+it('makes a super table of SQL rows, and keeps those that share a time apart by their key', async () => {
+  const [database, target] = [await scratchDatabase(), await scratch(null)];
+  await database.sql(`
+    create table readings (id bigint primary key, seen timestamp, device text, cost numeric(10,2), raw bytea);
+    insert into readings values (9007199254740993, '2026-01-01 08:00:00.000001', 'Pump 1', 1.5, '\\x00ff'),
+      (2, '2026-01-01 08:00:00.000001', 'Pump 1', null, null)`);
+  const job = await jobFor({
+    timezone: 'Asia/Shanghai',
+    source: { type: 'postgres', url: database.url, table: 'readings' },
+    cursor: { field: 'id' },
+    destination: { ...target.settings, time: 'seen', childTable: 'device' },
+  });
+  await job.run();
+  expect((await target.dump('readings')).points).toEqual([
+    ['Pump 1', '2026-01-01T00:00:00.000001Z', '2', null, null, 'Pump 1'],
+    ['Pump 1', '2026-01-01T00:00:00.000001Z', '9007199254740993', '1.50', '00ff', 'Pump 1'],
+  ]);
+});
+
+it('refuses what it cannot place: on load where the job file shows it', async () => {
+  const double = await ownDouble();
+  const database = await scratch(null, double);
+  const source = { type: 'elasticsearch', url: 'http://127.0.0.1:1', index: 'a' };
+  await expect(async () => defineJob('a', { source, destination: database.settings })).rejects.toThrow(
+    /destination.table.*needs a name/,
+  );
+  const { apply } = await rig(database);
+  await expect(apply([{ id: 1 }], { fields: [field('id', 'integer')] })).rejects.toThrow(/set destination.time/);
+  await expect(apply([{ _table: 'meters' }], { sourceType: 'file' })).rejects.toMatchObject({
+    next: expect.stringContaining('_schema'),
+  });
+  double.version = 2;
+  await expect(rig(database)).rejects.toThrow('TDengine 2');
+});

@@ -1,0 +1,29 @@
+import { openTdengineCatalog } from '../../../shared/sources/tdengine/index.ts';
+import { tdengineSettings } from '../../../shared/sources/tdengine/settings.ts';
+import { sourceSuite } from '../../suites/source.ts';
+import { START, scratch, text } from './support.ts';
+
+// Every table begins with a time that is never null, and only that can select what to delete. Here it follows the id.
+const timeOf = (id) => START + Number(BigInt(id) % 1_000_000n);
+
+sourceSuite('TDengine', async () => {
+  const { settings, sql, port } = await scratch("precision 'us'");
+  await sql('create table $.t (ts timestamp, id bigint primary key, seq bigint, `at` timestamp, note varchar(63000))');
+  return {
+    port,
+    ownFields: { ts: 'timestamp' },
+    maxTextBytes: 63_000,
+    async put(records) {
+      const rows = records.map(
+        ({ id, seq, at, note }) => `(${timeOf(id)}000, ${id}, ${seq}, ${text(at)}, ${text(note)})`,
+      );
+      while (rows.length > 0) await sql(`insert into $.t values ${rows.splice(0, 400).join(' ')}`);
+    },
+    remove: (ids) => sql(...ids.map((id) => `delete from $.t where ts = ${timeOf(id)}000`)),
+    open(options, proxyPort) {
+      const url = Object.assign(new URL(settings.url), { port: proxyPort ?? port }).href;
+      const catalog = openTdengineCatalog(tdengineSettings.parse({ ...settings, url }));
+      return { ...catalog.open('t', undefined, options), close: catalog.close };
+    },
+  };
+});
