@@ -9,23 +9,24 @@ export const series = (count, more = (_n) => ({})) =>
   Array.from({ length: count }, (_, i) => record(i + 1, more(i + 1)));
 export const bulky = () => series(3000, () => ({ note: 'x'.repeat(2000) }));
 
-export const NOTES = [
+/** The last is as long as `maxTextBytes`, for a server that cannot hold the default. */
+export const awkwardNotes = (maxTextBytes = 360_000) => [
   ...['', ' ', null, 'null', '\\.', '\\', '\\N', 'a,b', 'say "hi"', '"', 'two\nlines', 'cr\r\nlf', 'tab\t\u0001\u007f'],
   ...['长沙 Zürich 🚢', '\u2028', '{"id":0,"_source":{}}', "'; drop table x; --", '=1+1'],
-  '长🚢"\n'.repeat(40_000),
+  '长🚢"\n'.repeat(maxTextBytes / 9),
 ];
 
 /** Stores the records. Gives a scope that holds them all, and a way to open sources that close with the test. */
 export type Stored = (records: SuiteRecord[]) => Promise<{ open(): Promise<Source>; scope: Scope }>;
 
 /** What every source must do, whether or not it has a server, keys and ranges. */
-export function readingSuite(name: string, stored: Stored) {
+export function readingSuite(name: string, stored: Stored, notes = awkwardNotes()) {
   describe(`reading: ${name}`, () => {
     it('gives text exactly and in order, one line a record, also to another process', async () => {
-      const { open, scope } = await stored(series(NOTES.length, (n) => ({ note: NOTES[n - 1] })));
+      const { open, scope } = await stored(series(notes.length, (n) => ({ note: notes[n - 1] })));
       const [source, other] = [await open(), await open()];
       const { lines } = await readAll(source, scope, { ordered: true });
-      expect(lines.map((line) => JSON.parse(line).note)).toEqual(NOTES);
+      expect(lines.map((line) => JSON.parse(line).note)).toEqual(notes);
       expect(lines.filter((line) => !/^[^\r\n]*\n$/.test(line))).toEqual([]);
       expect((await readAll(other, JSON.parse(JSON.stringify(scope)), { ordered: true })).lines).toEqual(lines);
       expect((await other.describe()).identity).toEqual((await source.describe()).identity);

@@ -20,8 +20,6 @@ export interface SourceFixture {
   port: number;
   /** The types of further fields that the server demands of every table. */
   ownFields?: Record<string, string>;
-  /** The longest text that the server can hold, if that is under 400 KB. */
-  maxTextBytes?: number;
 }
 
 /** A record as a JSON line, for servers that take documents. */

@@ -1,7 +1,7 @@
 import { describe, expect, it, onTestFinished } from 'vitest';
 import { compareCursors, justBefore, toNanos } from '../../shared/cursor.ts';
 import { startProxy } from '../support/proxy.ts';
-import { bulky, NOTES, readingSuite, record, second, series } from './every-source.ts';
+import { awkwardNotes, bulky, readingSuite, record, second, series } from './every-source.ts';
 import { csvOf, items, readAll, readIds, type SourceFixture } from './source-reading.ts';
 
 const idsOf = (records) => records.map(({ id }) => id).sort();
@@ -11,7 +11,7 @@ const sum = (a, b) =>
   Object.fromEntries(Object.keys({ ...a, ...b }).map((key) => [key, `${BigInt(a[key] ?? 0) + BigInt(b[key] ?? 0)}`]));
 
 /** What a source must do whose records lie on a server, in ranges of a cursor. It includes `readingSuite`. */
-export function sourceSuite(name: string, create: () => Promise<SourceFixture>) {
+export function sourceSuite(name: string, create: () => Promise<SourceFixture>, notes = awkwardNotes()) {
   async function given(records, field: string | null = 'at', cursor = {}) {
     const fixture = await create();
     if (records.length > 0) await fixture.put(records);
@@ -44,10 +44,14 @@ export function sourceSuite(name: string, create: () => Promise<SourceFixture>) 
     expect(ranges.at(-1).to).toBe(scope.to);
   }
 
-  readingSuite(name, async (records) => {
-    const { open } = await given(records);
-    return { open: () => open(), scope: {} };
-  });
+  readingSuite(
+    name,
+    async (records) => {
+      const { open } = await given(records);
+      return { open: () => open(), scope: {} };
+    },
+    notes,
+  );
 
   describe(`source: ${name}`, () => {
     it('describes its cursor, key and fields', async () => {
@@ -133,9 +137,9 @@ export function sourceSuite(name: string, create: () => Promise<SourceFixture>) 
     });
 
     it('gives the same keys and values in every shape', async () => {
-      const { source } = await given(series(NOTES.length, (n) => ({ note: NOTES[n - 1] })));
+      const { source } = await given(series(notes.length, (n) => ({ note: notes[n - 1] })));
       const json = await readAll(source, {}, { ordered: true });
-      expect(new Set(json.keys).size).toBe(NOTES.length);
+      expect(new Set(json.keys).size).toBe(notes.length);
       expect(await readAll(source, {}, { ordered: true, shape: 'keys' })).toMatchObject({ lines: [], keys: json.keys });
       if (!(await source.describe()).shapes.includes('csv')) return;
       for (const columns of [undefined, ['note', 'id'], ['note'], ['absent', 'at']]) {

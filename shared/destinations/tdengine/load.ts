@@ -39,7 +39,7 @@ export class Load {
     const point = { table, literals, members };
     const id = target.identify(point);
     const earlier = this.points.get(id);
-    if (earlier && !mayRepeat && !this.#isSameRecord(earlier, point)) {
+    if (earlier && !mayRepeat && earlier.literals.join() !== literals.join()) {
       const other = nameRecord(target, earlier.members);
       throw new Misfit(
         `it would overwrite record ${other}, which has the same table and primary key in "${target.name}"`,
@@ -47,11 +47,5 @@ export class Load {
     }
     this.points.set(id, point);
     this.series.push(point);
-  }
-
-  #isSameRecord(a: Point & { members: Members }, b: Point & { members: Members }): boolean {
-    const { keyFields } = this.target.design;
-    if (keyFields.length > 0) return keyFields.every((field) => a.members.get(field) === b.members.get(field));
-    return a.literals.join() === b.literals.join();
   }
 }

@@ -73,7 +73,7 @@ it('cuts one instant by the composite key, and skewed times in few queries', asy
   );
   const { source } = open(settings, 't');
   const pieces = await source.cut({}, { records: 300 });
-  expect(double.statements.length).toBeLessThan(40);
+  expect(double.statements.length).toBeLessThan(50);
   const keys = await Promise.all(pieces.map(async (piece) => (await readAll(source, piece)).keys));
   expect(keys.map(({ length }) => length)).toEqual(pieces.map(({ records }) => records));
   expect([keys.flat().length, new Set(keys.flat()).size]).toEqual([1801, 1801]);

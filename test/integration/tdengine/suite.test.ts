@@ -1,18 +1,18 @@
 import { openTdengineCatalog } from '../../../shared/sources/tdengine/index.ts';
 import { tdengineSettings } from '../../../shared/sources/tdengine/settings.ts';
+import { awkwardNotes } from '../../suites/every-source.ts';
 import { sourceSuite } from '../../suites/source.ts';
 import { START, scratch, text } from './support.ts';
 
 // Every table begins with a time that is never null, and only that can select what to delete. Here it follows the id.
 const timeOf = (id) => START + Number(BigInt(id) % 1_000_000n);
 
-sourceSuite('TDengine', async () => {
+async function fixture() {
   const { settings, sql, port } = await scratch("precision 'us'");
   await sql('create table $.t (ts timestamp, id bigint primary key, seq bigint, `at` timestamp, note varchar(63000))');
   return {
     port,
     ownFields: { ts: 'timestamp' },
-    maxTextBytes: 63_000,
     async put(records) {
       const rows = records.map(
         ({ id, seq, at, note }) => `(${timeOf(id)}000, ${id}, ${seq}, ${text(at)}, ${text(note)})`,
@@ -26,4 +26,7 @@ sourceSuite('TDengine', async () => {
       return { ...catalog.open('t', undefined, options), close: catalog.close };
     },
   };
-});
+}
+
+// A row holds 64 KB.
+sourceSuite('TDengine', fixture, awkwardNotes(63_000));

@@ -29,7 +29,7 @@ export async function scratch(options: string | null = '', double?) {
     for (const statement of statements) {
       const body = statement.replace(/\$(?=\.| |$)/g, database);
       const reply = await fetch(`${address.origin}/rest/sql`, { method: 'POST', headers: { authorization }, body });
-      const { code, desc, data } = parse(await reply.text(), undefined, String) as any;
+      const { code, desc, data } = parse(await reply.text(), undefined, String);
       if (code !== '0') throw new Error(`0x${Number(code).toString(16)}: ${desc}`);
       rows = data;
     }
