@@ -8,7 +8,7 @@ import { handoverKeys } from '../pipeline/settings.ts';
 import { checkRecords } from '../records/settings.ts';
 import { checkFileKeys, withPolling } from '../sources/file/rules.ts';
 import { defaultCursors } from '../sources/registry.ts';
-import { branchesOf, choicesOf, jobForm } from './form.ts';
+import { branchesOf, choicesOf, type Form, jobForm } from './form.ts';
 import { checkDates } from './schedule.ts';
 import { type Job, jobSchema } from './schema.ts';
 import { type Lookup, nearest, type Shaped, shape } from './shape.ts';
@@ -68,10 +68,16 @@ function checkStart(start: unknown): Issue[] {
   }
 }
 
+/** The keys that a source or destination of this section's type has. */
+function keysOf(section: 'source' | 'destination', data: unknown): Form['properties'] {
+  const type = (data as { type?: unknown } | undefined)?.type;
+  const forms = branchesOf(jobForm().properties?.[section] ?? {});
+  return forms.find(({ properties }) => choicesOf(properties?.type).includes(type))?.properties;
+}
+
 function takesRows(destination: unknown): boolean {
-  const type = (destination as { type?: unknown } | undefined)?.type;
-  const forms = branchesOf(jobForm().properties?.destination ?? {});
-  return forms.some(({ properties = {} }) => choicesOf(properties.type).includes(type) && !properties.publish);
+  const keys = keysOf('destination', destination);
+  return keys !== undefined && !keys.publish;
 }
 
 function checkRowFiles(files: unknown): Issue[] {
@@ -89,8 +95,8 @@ function checkSchemaFiles({ format, columns }: Job['files'], hasTables: boolean)
 function crossCheck(data: Shaped['data']): Issue[] {
   const files = jobSchema.shape.files.safeParse(data.files).data;
   const names = z.object(handoverKeys).safeParse(data.files).data;
-  const source = jobSchema.shape.source.safeParse(data.source).data ?? data.source;
-  const hasTables = (source as { tables?: unknown } | undefined)?.tables !== undefined;
+  const tables = (data.source as { tables?: unknown } | undefined)?.tables;
+  const hasTables = (tables ?? keysOf('source', data.source)?.tables?.default) !== undefined;
   const inFiles: Issue[] = takesRows(data.destination)
     ? checkRowFiles(data.files)
     : [...(names ? checkNames(names, hasTables) : []), ...(files ? checkContent(files) : [])];

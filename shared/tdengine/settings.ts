@@ -14,7 +14,7 @@ export const tdengineConnectionKeys = {
   username: text().optional().describe('The user. Default: the one in `url`, or root.'),
   password: secret().optional().describe('The password, unless `url` holds it.'),
   ca: text()
-    .includes('-----BEGIN', 'must be the PEM text itself, such as ${file:ca.pem}.')
+    .regex(/-----BEGIN/, 'must be the PEM text itself, such as ${file:ca.pem}.')
     .optional()
     .describe('A private certificate authority in PEM form, such as ${file:ca.pem}.'),
   stallLimit: duration()

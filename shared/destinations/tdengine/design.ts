@@ -50,7 +50,8 @@ function sizeTexts(columns: Column[]): void {
 
 export function designTable(settings: TdengineSettings, { sourceType, fields }: TableSchema): Design {
   const isCopy = sourceType === 'tdengine';
-  const key = fields.filter((field) => field.key !== undefined).sort((a, b) => (a.key ?? 0) - (b.key ?? 0));
+  const ownKey = fields.filter((field) => field.key !== undefined).sort((a, b) => (a.key ?? 0) - (b.key ?? 0));
+  const key = settings.key?.flatMap((name) => fields.filter((field) => nameOf(field) === name)) ?? ownKey;
   const own = [...key, ...fields.filter(({ cursor }) => cursor)].find(isTime);
   const timeField = settings.time ?? (own && nameOf(own));
   const time = fields.find((field) => nameOf(field) === timeField);
@@ -75,7 +76,7 @@ export function designTable(settings: TdengineSettings, { sourceType, fields }: 
     .sort((a, b) => order.indexOf(a.role) - order.indexOf(b.role));
   sizeTexts(columns);
 
-  const absent = [settings.time, settings.childTable, ...tagFields].find(
+  const absent = [settings.time, settings.childTable, ...tagFields, ...(settings.key ?? [])].find(
     (name) => name !== undefined && !fields.some((field) => nameOf(field) === name),
   );
   const obstacles: [unknown, string][] = [
@@ -87,7 +88,10 @@ export function designTable(settings: TdengineSettings, { sourceType, fields }: 
       'it has tags, and no field names the child table: set destination.childTable',
     ],
     [hasChildren && tagFields.length === 0, 'a super table needs a tag: set destination.tags'],
-    [keyRest.length > 1, `only one of the key fields ${keyRest.map(nameOf).join(', ')} can stand beside the time`],
+    [
+      keyRest.length > 1,
+      `only one of the key fields ${keyRest.map(nameOf).join(', ')} can stand beside the time: set destination.key`,
+    ],
   ];
   const exact = (Object.keys(PRECISIONS) as Precision[]).find((name) => PRECISIONS[name] === time?.precision);
   return {

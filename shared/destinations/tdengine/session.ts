@@ -5,18 +5,14 @@ import type { Client } from '../../tdengine/client.ts';
 import { textOf } from '../../tdengine/reply.ts';
 import type { ApplyOptions, RowFile, RowSession } from '../rows.ts';
 import { SCHEMA_FIELD, SERIES_FIELD, TABLE_FIELD, type TableSchema } from '../schema-lines.ts';
-import { findDifferences } from './compare.ts';
 import { columnName, type Design, designTable } from './design.ts';
 import { chunksOf, membersOf } from './lines.ts';
-import { Load, nameRecord } from './load.ts';
+import { Load } from './load.ts';
 import { Progress, placeOf } from './progress.ts';
 import type { TdengineSettings } from './settings.ts';
 import { type Children, childStatements, insertStatements, loadChildren } from './statements.ts';
 import { prepareTable, surveyTable } from './tables.ts';
 import { Target } from './target.ts';
-import { Misfit } from './values.ts';
-
-type Rejection = Parameters<ApplyOptions['reject']>[0][number];
 
 /** What is known of the target. It holds only while the files of one window follow each other through this session. */
 interface Knowledge {
@@ -70,13 +66,12 @@ export class TdengineSession implements RowSession {
     const differences: string[][] = [];
     const targets = new Map<string, Target | undefined>();
     for await (const lines of chunksOf(file.bytes())) {
-      const { loads, rejected } = await this.#sort(file, lines, targets, async (name, design) => {
+      const loads = await this.#sort(file, lines, targets, async (name, design) => {
         const target = await this.#find(name, design);
         if (!target) differences.push([`There is no table "${name}".`]);
         return target;
       });
-      differences.push(rejected.map(({ name, reason }) => `Point ${name} cannot be stored: ${reason}.`));
-      for (const load of loads) differences.push(await findDifferences(load));
+      for (const load of loads) differences.push(await load.differences());
     }
     return differences.flat();
   }
@@ -106,10 +101,11 @@ export class TdengineSession implements RowSession {
 
   async *#statements(file: RowFile, known: Knowledge, { reject }: ApplyOptions): AsyncIterable<string> {
     for await (const lines of chunksOf(file.bytes())) {
-      const { loads, rejected } = await this.#sort(file, lines, known.targets, async (name, design) => {
+      const loads = await this.#sort(file, lines, known.targets, async (name, design) => {
         return new Target(this.#client, name, design, await prepareTable(this.#client, name, design), this.#clock);
       });
-      await reject(rejected);
+      for (const load of loads) await load.rejectOverwrites();
+      await reject(loads.flatMap(({ rejected }) => rejected));
       for (const { target, series, points } of loads) {
         const children = known.children.get(target) ?? (await loadChildren(target));
         known.children.set(target, children);
@@ -125,7 +121,7 @@ export class TdengineSession implements RowSession {
     lines: string[],
     targets: Map<string, Target | undefined>,
     open: (name: string, design: Design) => Promise<Target | undefined>,
-  ): Promise<{ loads: Load[]; rejected: Rejection[] }> {
+  ): Promise<Load[]> {
     const records = lines.map(membersOf);
     const names = new Map<string | undefined, string>();
     const nameFor = (json: string | undefined): string =>
@@ -135,7 +131,6 @@ export class TdengineSession implements RowSession {
       targets.set(name, await open(name, designTable(this.#settings, schema)));
     }
     const loads = new Map<Target, Load>();
-    const rejected: Rejection[] = [];
     for (const [index, members] of records.entries()) {
       const label = members.get(TABLE_FIELD);
       if (label && members.has(SCHEMA_FIELD)) continue;
@@ -144,19 +139,15 @@ export class TdengineSession implements RowSession {
       if (!targets.has(name)) targets.set(name, await open(name, designTable(this.#settings, schema)));
       const target = targets.get(name);
       if (!target) continue;
-      const load = loads.get(target) ?? (loads.set(target, new Load(target)).get(target) as Load);
-      const [line, series] = [lines[index] as string, label && members.get(SERIES_FIELD)];
+      const key = this.#settings.key ?? file.key;
+      const load =
+        loads.get(target) ?? new Load(target, schema === CARRIED || (key !== undefined && target.holds(key)));
+      loads.set(target, load);
+      const series = label && members.get(SERIES_FIELD);
       members.delete(TABLE_FIELD);
-      const record = series ? membersOf(series) : members;
-      try {
-        if (series) load.addSeries(record);
-        else load.add(record, line.length, schema === CARRIED);
-      } catch (error) {
-        if (!(error instanceof Misfit)) throw error;
-        rejected.push({ record: Buffer.from(line), name: nameRecord(target, record), reason: error.message });
-      }
+      load.add(lines[index] as string, series ? membersOf(series) : members, Boolean(series));
     }
-    return { loads: [...loads.values()], rejected };
+    return [...loads.values()];
   }
 
   async #find(name: string, design: Design): Promise<Target | undefined> {

@@ -4,6 +4,8 @@ import { checkConnection, tdengineConnectionKeys } from '../../tdengine/settings
 import type { RowNeeds } from '../rows.ts';
 import { commonDestinationKeys } from '../settings.ts';
 
+const fieldList = () => z.union([text().transform((field) => [field]), z.array(text()).min(1)]);
+
 export const tdengineSettings = z
   .strictObject({
     type: z.literal('tdengine').describe('A TDengine 3 database. It and its tables are created where missing.'),
@@ -16,8 +18,10 @@ export const tdengineSettings = z
       .optional()
       .describe("The field for the table's first column. Default: a time in the source's key, or else the cursor."),
     childTable: text().optional().describe("The field that names a record's child table. Default: `tbname`."),
-    tags: z
-      .union([text().transform((field) => [field]), z.array(text()).min(1)])
+    key: fieldList()
+      .optional()
+      .describe("The fields that tell records apart, so that a second one is an update. Default: the source's key."),
+    tags: fieldList()
       .optional()
       .describe("The fields that a new super table has as tags. Default: a TDengine source's own."),
     precision: z

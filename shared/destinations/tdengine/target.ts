@@ -56,6 +56,14 @@ export class Target {
     return place;
   }
 
+  /** Whether records that differ in any of these fields are different points. */
+  holds(key: string[]): boolean {
+    return key.every((field) => {
+      const role = this.columns[this.placeOf(field)]?.role;
+      return role === 'time' || role === 'key' || (this.isSuper && field === this.design.childField);
+    });
+  }
+
   lacksColumn(field: string): FerryError {
     return new FerryError('refused', `The table "${this.name}" has no column or tag for the field "${field}".`, {
       next: 'Add one, or leave the field out with transform.drop.',

@@ -155,6 +155,32 @@ it('carries a database as files to a cluster that it cannot reach', async () => 
   await expectSame(target, source);
 });
 
+it('stops at carried points whose schema has not come, and goes on once that is loaded', async () => {
+  const [source, target] = [await scratch(), await scratch(null)];
+  await source.sql(METERS, `insert into $.d1 using $.meters tags ('north', 1) values (${START}, 220)`);
+  const sender = await jobFor({ source: source.settings, files: { schema: true, order: 'cursor' } });
+  await sender.run();
+  const [schema, points] = await Promise.all(
+    sender
+      .names()
+      .map((name) =>
+        jobFor({
+          source: { type: 'file', path: join(sender.out, name), format: 'json' },
+          destination: target.settings,
+          retry: { interval: '1h' },
+        }),
+      ),
+  );
+  const { failures } = await points.attempt();
+  expect(failures[0]).toMatchObject({
+    message: expect.stringContaining('no table "meters"'),
+    next: expect.stringContaining('_schema'),
+  });
+  await schema.run();
+  await points.run();
+  await expectSame(target, source, ['meters']);
+});
+
 it('checks, runs and verifies from the command line', async () => {
   const [source, target, cwd] = [await scratch(), await scratch(null), tempFolder()];
   await source.sql(

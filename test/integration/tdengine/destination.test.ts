@@ -28,7 +28,8 @@ async function rig({ settings }, more = {}) {
 it('takes no file twice or late, from whichever worker', async () => {
   const database = await scratch();
   await database.sql(METERS);
-  const [first, second] = [await rig(database), await rig(database)];
+  const keyed = { key: ['tbname', 'at'] };
+  const [first, second] = [await rig(database, keyed), await rig(database, keyed)];
   await first.apply([point(1, { site: 'a' })]);
   await second.apply([point(1, { volts: 2, site: 'b' })], { seq: 2 });
   await first.apply([point(1, { site: 'a' })]);
@@ -36,6 +37,18 @@ it('takes no file twice or late, from whichever worker', async () => {
   // This worker last saw the tag as "a".
   await first.apply([{ ...point(1, { site: 'a' }), volts: undefined }], { seq: 3 });
   expect(await database.sql('select volts, site from $.meters')).toEqual([['2', 'a']]);
+});
+
+it('lets no record replace another where the table does not hold their key, yet takes the same one again', async () => {
+  const database = await scratch();
+  await database.sql(METERS);
+  const { apply, rejected } = await rig(database);
+  await apply([point(1), point(2)]);
+  await apply([point(1), point(2, { volts: 9, site: 'other' }), point(3)], { seq: 2 });
+  expect(rejected).toMatchObject([
+    { name: 'tbname=d1, at=2026-01-01T00:00:00.002Z', reason: expect.stringContaining('overwrite') },
+  ]);
+  expect(await database.sorted('select volts, site from $.meters')).toEqual([1, 2, 3].map((n) => [`${n}`, null]));
 });
 
 it('keeps statements under the limit, and finishes a file that failed half-way', async () => {
