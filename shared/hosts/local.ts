@@ -7,12 +7,22 @@ import type { Lease } from '../ledger/records.ts';
 import type { Store } from '../ledger/store.ts';
 import type { ContextOptions } from '../pipeline/context.ts';
 import type { PipelineEvent, Report } from '../pipeline/events.ts';
-import { type Context, inspect, type JobStatus, openContext, type Planned, runTask } from '../pipeline/index.ts';
+import {
+  type Context,
+  inspect,
+  type JobStatus,
+  openContext,
+  type Planned,
+  type Problem,
+  runTask,
+} from '../pipeline/index.ts';
 import { enrol } from '../pipeline/plan/tables.ts';
 import type { PlanTask, Task } from '../pipeline/tasks.ts';
 import { isHeld, keepRenewing, newLease, POLL_MS } from '../pipeline/timing.ts';
 import { LocalQueue } from './local-queue.ts';
 import { processWorker } from './worker.ts';
+
+const PLANNING_PROBLEMS: Problem['about'][] = ['plan', 'held', 'missing'];
 
 export interface RunOptions
   extends Partial<Pick<PlanTask, 'open' | 'redrive' | 'mayWait'>>,
@@ -138,7 +148,12 @@ export async function runJob(options: RunOptions): Promise<RunResult> {
   }
 
   const status = await inspect(own);
-  failures.push(...status.problems, ...status.losses.filter(({ at }) => Date.parse(at) >= startedAt));
+  // A manual window or a retry plans nothing, so it is not failed by what the last plan found.
+  const plans = open === 'next' || open === 'behind';
+  failures.push(
+    ...status.problems.filter(({ about }) => plans || !PLANNING_PROBLEMS.includes(about)),
+    ...status.losses.filter(({ at }) => Date.parse(at) >= startedAt),
+  );
   const { windows, files } = status.undelivered;
   if (failures.length === 0 && (windows + files > 0 || worker.signal.aborted)) {
     const message = worker.signal.aborted ? 'The run was stopped.' : 'Some files are not yet delivered.';

@@ -32,6 +32,8 @@ export interface Head {
   spans: Span[];
   /** Ranges with late records that cannot be picked out, since the source has no key. */
   strays: (Range & { records: number })[];
+  /** The latest ranges that a person moved the position over. */
+  skipped?: Range[] | undefined;
   /** The latest reports of data that left the source before it was exported. */
   losses?: { at: number; message: string }[] | undefined;
   outage?: Outage | undefined;

@@ -1,11 +1,12 @@
 import { isDeepStrictEqual } from 'node:util';
-import { type CursorKind, compareCursors, parseCursor } from '../../cursor.ts';
+import { type CursorKind, compareCursors, parseCursor, type Range } from '../../cursor.ts';
 import { FerryError } from '../../errors.ts';
-import type { Span } from '../../ledger/records.ts';
 import { commandFor } from '../command.ts';
 import type { Context, LedgerContext } from '../context.ts';
 import { identityOf } from '../plan/identity.ts';
 import { lowerBound } from '../plan/next.ts';
+
+const KEPT_SKIPS = 100;
 
 export interface Move {
   from: string | undefined;
@@ -49,9 +50,10 @@ export async function previewMove(context: Context, typed: string | undefined): 
   return { ...move, effect: order > 0 ? 'skip' : 'resend', records };
 }
 
-/** A range that will be exported again must not also be rechecked. */
-function spansUpTo(spans: Span[], kind: CursorKind, to: string): Span[] {
-  return spans
+/** Cuts off what lies past the new position, which will be exported again. */
+function upTo<T extends Range>(ranges: T[], kind: CursorKind, to: string | undefined): T[] {
+  if (to === undefined) return [];
+  return ranges
     .filter(({ from }) => from === undefined || compareCursors(kind, from, to) < 0)
     .map((span) => (compareCursors(kind, span.to ?? to, to) > 0 ? { ...span, to, tally: undefined } : span));
 }
@@ -73,7 +75,9 @@ export async function movePosition(context: Context, { from, to, effect }: Move)
       });
     }
     // Keys from another source would make all of this one's records look late.
-    head.spans = sameSource && to !== undefined ? spansUpTo(head.spans, cursorKind, to) : [];
+    head.spans = sameSource ? upTo(head.spans, cursorKind, to) : [];
+    head.skipped = sameSource ? upTo(head.skipped ?? [], cursorKind, to).slice(-KEPT_SKIPS) : [];
+    if (effect === 'skip') head.skipped.push({ from, to });
     Object.assign(head, { position: to, identity, cursorKind, timezone: context.job.timezone, strays: [] });
     if (!sameSource || effect === 'restart') Object.assign(head, { memo: undefined, lastPlan: undefined });
   });

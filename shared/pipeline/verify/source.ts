@@ -141,6 +141,20 @@ async function compareKeys({ context }: Audit, { keys, records, tracked, ...scop
   return found;
 }
 
+function adviceOn(
+  { context }: Audit,
+  { cursorKind, spans, skipped = [] }: Head,
+  segment: Segment,
+  keyed: boolean,
+): string {
+  const touches = (range: Range): boolean => cursorKind !== undefined && overlaps(cursorKind, range, segment);
+  const again = commandFor(context, 'run', ...rangeFlags(segment));
+  if (skipped.some(touches)) return `The position was set past them. Only if nothing else has sent them: ${again}`;
+  if (keyed && spans.some(touches))
+    return `The next run delivers late records within the look-back: ${commandFor(context, 'run')}`;
+  return `To export that whole range again: ${again}`;
+}
+
 /** Compares what the source holds now with what was read from it. */
 export async function verifySource(audit: Audit, head: Head, windows: WindowRecord[]): Promise<void> {
   const { context, options, result } = audit;
@@ -173,13 +187,10 @@ export async function verifySource(audit: Audit, head: Head, windows: WindowReco
     result.records += segment.records;
     if (segment.unknown) result.unchecked.push(`${range}: ${segment.unknown}.`);
     if (extra) {
-      const rechecked = head.spans.some((span) => cursorKind && keyed && overlaps(cursorKind, span, segment));
       result.differences.push({
         where: 'source',
         message: `${range}: ${extra} of the source's records were never exported${names.length > 0 ? `: ${names.join('; ')}` : ''}.`,
-        next: rechecked
-          ? `The next run delivers late records within the look-back: ${commandFor(context, 'run')}`
-          : `To export that whole range again: ${commandFor(context, 'run', ...rangeFlags(segment))}`,
+        next: adviceOn(audit, head, segment, keyed),
       });
     }
     if (gone) {
