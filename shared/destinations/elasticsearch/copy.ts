@@ -4,11 +4,12 @@ import type { Finding } from '../../finding.ts';
 import { type Node, parse } from '../../records/tree.ts';
 import { pathTo, withBackoff } from '../../search/client.ts';
 import { notUnderstood, refusal } from '../../search/errors.ts';
+import { blocksOf } from '../lines.ts';
 import type { ApplyOptions, RowFile } from '../rows.ts';
 import { bytesOf, inGroups, type Write } from './bulk.ts';
 import { isSameValue, treeOf } from './changes.ts';
 import { hasPlaceIds, type Identified, identifier, readAddress } from './ids.ts';
-import { blocksOf, decode, HELD_BYTES, linesOf } from './lines.ts';
+import { decode, HELD_BYTES, linesOf } from './lines.ts';
 import { addMapping, mappingsOf, requireFit } from './mapping.ts';
 import type { Mode, Shared } from './mode.ts';
 

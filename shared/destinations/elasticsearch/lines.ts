@@ -1,6 +1,5 @@
 import type { RowFile } from '../rows.ts';
 
-const NEWLINE = 10;
 /** A larger file is read twice rather than held. */
 export const HELD_BYTES = 8 * 2 ** 20;
 
@@ -13,19 +12,6 @@ export async function* checked(file: RowFile): AsyncGenerator<Buffer> {
     if (bytes <= HELD_BYTES) held.push(chunk);
   }
   yield* bytes <= HELD_BYTES ? held : file.bytes();
-}
-
-/** Whole lines, each with its line end. */
-export async function* blocksOf(chunks: AsyncIterable<Buffer> | Iterable<Buffer>): AsyncGenerator<Buffer> {
-  let begun: Buffer[] = [];
-  for await (const chunk of chunks) {
-    const end = chunk.lastIndexOf(NEWLINE) + 1;
-    if (end > 0) {
-      yield Buffer.concat([...begun, chunk.subarray(0, end)]);
-      begun = [];
-    }
-    begun.push(chunk.subarray(end));
-  }
 }
 
 /** A block's lines as raw text, with one character for each byte: nothing is decoded on its way to the server. */
