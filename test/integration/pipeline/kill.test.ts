@@ -91,10 +91,11 @@ it(`loses, doubles and cuts nothing in ${KILLS} kills`, { timeout: 120_000 + KIL
     const { signal, stderr } = await run;
     expect(stderr).not.toMatch(/waiting for another run/i);
     if (server) count(server === sftp ? 'SFTP restarts' : 'database restarts');
+    const phase = signal ? await phaseOf(feed) : 'runs that finished';
     // The delay follows the machine's pace, so that kills spread over a whole run and few runs finish.
-    if (!server) workMs *= signal ? 1.06 : 0.7;
+    if (!server) workMs *= signal ? (phase === 'planning' ? 1.3 : 1.06) : 0.7;
     if (signal) kills++;
-    count(signal ? await phaseOf(feed) : 'runs that finished');
+    count(phase);
     await Promise.all([writers, restarted]);
   }
 
