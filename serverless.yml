@@ -1,7 +1,7 @@
 # The plugin adds the functions, queues, bucket, roles, schedules and alarms for the job files in jobs/.
 # See docs/aws.md.
 service: ferry
-frameworkVersion: '4'
+frameworkVersion: "4"
 
 provider:
   name: aws

@@ -1,7 +1,6 @@
-import type { Context } from '../shared/pipeline/context.ts';
 import type { JobFile } from '../shared/job/load.ts';
 import { membersOf, withContext } from '../shared/operations/context.ts';
-import { type Verification, type VerifyOptions, verify as verifyJob } from '../shared/pipeline/verify/index.ts';
+import { type Verification, type VerifyOptions, verify as verifyMembers } from '../shared/pipeline/verify/index.ts';
 import { forEachJob, type JobOptions, openJobs, resolve } from './jobs.ts';
 import { hang, paint, print, printable } from './print.ts';
 import { amount } from './words.ts';
@@ -18,22 +17,12 @@ function show({ windows, records, files, differences, unchecked }: Verification,
   );
 }
 
-async function verifyAll(context: Context, { from, to, deep, taken, table }: JobOptions & VerifyOptions): Promise<Verification> {
-  const all: Verification = { windows: 0, records: 0, files: 0, differences: [], unchecked: [] };
-  for (const member of await membersOf(context, table)) {
-    const found = await verifyJob(member, { from, to, deep, taken });
-    const prefix = member.job.table === undefined ? '' : `${member.job.table}: `;
-    for (const key of ['windows', 'records', 'files'] as const) all[key] += found[key];
-    for (const difference of found.differences) all.differences.push({ ...difference, message: prefix + difference.message });
-    for (const what of found.unchecked) all.unchecked.push(prefix + what);
-  }
-  return all;
-}
-
 export async function verify(path: string, options: JobOptions & VerifyOptions): Promise<number> {
   const { files, store } = await openJobs(path, options);
   const work = async (file: JobFile): Promise<Verification & { exitCode: number }> => {
-    const found = await withContext(await resolve(file), store, (context) => verifyAll(context, options));
+    const found = await withContext(await resolve(file), store, async (context) =>
+      verifyMembers(await membersOf(context, options.table), options),
+    );
     return { exitCode: found.differences.length > 0 ? 1 : 0, ...found };
   };
   return forEachJob(files, options, work, show);

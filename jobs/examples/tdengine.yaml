@@ -5,7 +5,7 @@ source:
   url: http://plant.example.com:6041
   password: ${env:PLANT_PASSWORD}
   database: power
-  tables: ['*', '!debug_*']
+  tables: ["*", "!debug_*"]
 destination:
   type: tdengine
   url: http://central.example.com:6041

@@ -4,8 +4,8 @@ source:
   type: mysql
   url: ${env:SHOP_URL}
   tables:
-    - '*'
-    - '!tmp_*'
+    - "*"
+    - "!tmp_*"
     - { name: events, cursor: id }
     - { name: countries, cursor: none }
     - name: customers

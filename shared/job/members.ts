@@ -1,5 +1,5 @@
-import { cursorSettings } from '../pipeline/settings.ts';
 import type { Job } from './schema.ts';
+import { cursorSettings } from './settings.ts';
 import type { TableSettings } from './tables.ts';
 
 // A job with `tables` runs as one member job a table. A member's name is `JOB/TABLE`, and its ledger lies in the job's.

@@ -1,10 +1,10 @@
 import { z } from 'zod';
 import { destinationSettings } from '../destinations/registry.ts';
 import { contentKeys } from '../formats/settings.ts';
-import { backupSettings, cursorSettings, handoverKeys, retrySettings, stagingSettings } from '../pipeline/settings.ts';
 import { recordKeys } from '../records/settings.ts';
 import { sourceSettings } from '../sources/registry.ts';
 import { scheduleKeys } from './schedule.ts';
+import { backupSettings, cursorSettings, handoverKeys, retrySettings, stagingSettings } from './settings.ts';
 import { path, secret } from './values.ts';
 
 export const jobSchema = z.strictObject({

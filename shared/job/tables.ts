@@ -1,6 +1,6 @@
 import { z } from 'zod';
-import { cursorSettings } from '../pipeline/settings.ts';
 import { transformSettings } from '../records/settings.ts';
+import { cursorSettings } from './settings.ts';
 import { text } from './values.ts';
 
 const tableSettings = z.strictObject({

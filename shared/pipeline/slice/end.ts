@@ -1,7 +1,7 @@
+import { pathOf, renderName } from '../../job/names.ts';
 import type { WindowRecord } from '../../ledger/records.ts';
 import type { Context } from '../context.ts';
 import { filesOf } from '../history.ts';
-import { pathOf, renderName } from '../names.ts';
 import { dataPath } from '../upload/files.ts';
 import { type Attempt, textFile } from './attempt.ts';
 

@@ -1,8 +1,8 @@
 import { posix } from 'node:path';
 import type { WindowInfo } from '../../formats/output.ts';
+import { pathOf, renderName } from '../../job/names.ts';
 import type { DeliveryFile, StagedFile } from '../../ledger/records.ts';
 import type { Context } from '../context.ts';
-import { pathOf, renderName } from '../names.ts';
 import { textFile } from '../slice/attempt.ts';
 
 export function isSettled({ state }: DeliveryFile): boolean {

@@ -1,8 +1,7 @@
 import { overlaps, type Range } from '../../cursor.ts';
 import { rowNeeds } from '../../destinations/registry.ts';
 import { toFailure } from '../../errors.ts';
-import { tablesOf } from '../../job/members.ts';
-import type { Head, WindowRecord } from '../../ledger/records.ts';
+import type { WindowRecord } from '../../ledger/records.ts';
 import type { Context } from '../context.ts';
 import { windowsOf } from '../history.ts';
 import { checkIdentity } from '../plan/identity.ts';
@@ -43,33 +42,9 @@ export interface Audit {
   isWanted(range: Range): boolean;
 }
 
-async function verifyTables(
-  context: Context,
-  { tables = [], retired }: Head,
-  options: VerifyOptions,
-): Promise<Verification> {
-  const total: Verification = { windows: 0, records: 0, files: 0, differences: [], unchecked: [] };
-  for (const table of tables.filter((name) => !retired?.includes(name))) {
-    const own = await verify(context.member(table), options).catch((error) => {
-      total.differences.push({
-        where: 'source',
-        ...toFailure(error),
-        message: `${table}: ${toFailure(error).message}`,
-      });
-    });
-    if (!own) continue;
-    for (const name of ['windows', 'records', 'files'] as const) total[name] += own[name];
-    for (const difference of own.differences)
-      total.differences.push({ ...difference, message: `${table}: ${difference.message}` });
-    total.unchecked.push(...own.unchecked.map((reason) => `${table}: ${reason}`));
-  }
-  return total;
-}
-
 /** Holds the source, the ledger, the staged copies and the partner's folder against each other. It changes nothing. */
-export async function verify(context: Context, typed: VerifyOptions): Promise<Verification> {
+async function verifyOne(context: Context, typed: VerifyOptions): Promise<Verification> {
   const head = await context.ledger.head();
-  if (tablesOf(context.job)) return verifyTables(context, head, typed);
   await checkIdentity(context, head);
   const { cursorKind = 'number', noRanges } = await context.description();
   const options = { ...typed, ...(await parseRange(context, { from: typed.from, to: typed.to })) };
@@ -90,4 +65,22 @@ export async function verify(context: Context, typed: VerifyOptions): Promise<Ve
   } else await (rowNeeds(context.job.destination) ? verifyRows(audit, head) : verifySource(audit, head, windows));
   await verifyFiles(audit, wanted);
   return result;
+}
+
+/** Verifies a job, or some of its tables. A table that cannot be compared counts as a difference. */
+export async function verify(members: Context[], options: VerifyOptions): Promise<Verification> {
+  const all: Verification = { windows: 0, records: 0, files: 0, differences: [], unchecked: [] };
+  for (const member of members) {
+    const prefix = member.job.table === undefined ? '' : `${member.job.table}: `;
+    const found = await verifyOne(member, options).catch((error) => {
+      if (members.length === 1) throw error;
+      const { message, next } = toFailure(error);
+      all.differences.push({ where: 'source', message: prefix + message, next });
+    });
+    if (!found) continue;
+    for (const key of ['windows', 'records', 'files'] as const) all[key] += found[key];
+    for (const one of found.differences) all.differences.push({ ...one, message: prefix + one.message });
+    for (const what of found.unchecked) all.unchecked.push(prefix + what);
+  }
+  return all;
 }

@@ -32,7 +32,7 @@ export async function verifyRows({ context, options, result }: Audit, head: Head
       close: async (records) => {
         if (kind !== 'data') return;
         const found = await context.target.use((session) => session.compare({ ...shared, seq: 0, records, bytes }));
-        result.records += records;
+        if (found !== 'hidden') result.records += records;
         if (found === 'hidden') hidden = true;
         else
           for (const message of found)

@@ -161,15 +161,13 @@ it('stops at carried points whose schema has not come, and goes on once that is 
   const sender = await jobFor({ source: source.settings, files: { schema: true, order: 'cursor' } });
   await sender.run();
   const [schema, points] = await Promise.all(
-    sender
-      .names()
-      .map((name) =>
-        jobFor({
-          source: { type: 'file', path: join(sender.out, name), format: 'json' },
-          destination: target.settings,
-          retry: { interval: '1h' },
-        }),
-      ),
+    sender.names().map((name) =>
+      jobFor({
+        source: { type: 'file', path: join(sender.out, name), format: 'json' },
+        destination: target.settings,
+        retry: { interval: '1h' },
+      }),
+    ),
   );
   const { failures } = await points.attempt();
   expect(failures[0]).toMatchObject({

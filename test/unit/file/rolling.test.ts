@@ -1,11 +1,11 @@
 import { readFileSync } from 'node:fs';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { serveJob } from '../../../shared/hosts/serve.ts';
+import { pathOf } from '../../../shared/job/names.ts';
 import { defineJob } from '../../../shared/job/resolve.ts';
 import { checkJob } from '../../../shared/operations/check.ts';
 import { ledgerOf, withContext } from '../../../shared/operations/context.ts';
 import { preview } from '../../../shared/operations/preview.ts';
-import { pathOf } from '../../../shared/pipeline/names.ts';
 import { movePosition, previewMove } from '../../../shared/pipeline/steer/position.ts';
 import { verify } from '../../../shared/pipeline/verify/index.ts';
 import { logs, numbered } from './support.ts';

@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { DateTime } from 'luxon';
 import { expect, it } from 'vitest';
-import { checkNames, nextWindowTime, pathOf, renderName, temporaryPath } from '../../../shared/pipeline/names.ts';
+import { checkNames, nextWindowTime, pathOf, renderName, temporaryPath } from '../../../shared/job/names.ts';
 import { jobWith, window } from '../../support/output.ts';
 
 const mistakes = (files: object) =>

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { duration, flag, integer, size, text } from '../job/values.ts';
+import { duration, flag, integer, size, text } from './values.ts';
 
 export const cursorSettings = z.strictObject({
   field: text().describe('The timestamp or number field that grows as records are written.'),

@@ -5,8 +5,8 @@ import { FerryError, toFailure } from '../errors.ts';
 import type { WindowInfo } from '../formats/output.ts';
 import { extensionOf } from '../formats/settings.ts';
 import { windowValue } from '../formats/window-values.ts';
-import type { Job } from '../job/schema.ts';
 import { formatValue, type Placeholder, placeholdersOf, renderTemplate, type TemplateValue } from '../template.ts';
+import type { Job } from './schema.ts';
 
 type NameSettings = Pick<Job['files'], 'name' | 'folder' | 'manifest' | 'doneMarker'>;
 

@@ -1,4 +1,4 @@
-import type { Job } from '../../job/schema.ts';
+import type { Job } from './schema.ts';
 
 const POLL_MS = 2000;
 

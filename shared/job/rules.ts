@@ -1,0 +1,94 @@
+import { z } from 'zod';
+import { parseCursor } from '../cursor.ts';
+import { rowNeeds } from '../destinations/registry.ts';
+import { toFailure } from '../errors.ts';
+import { checkContent } from '../formats/settings.ts';
+import { checkRecords } from '../records/settings.ts';
+import { checkFileKeys } from './file-rules.ts';
+import { branchesOf, choicesOf, type Form, jobForm } from './form.ts';
+import { checkNames } from './names.ts';
+import { checkDates } from './schedule.ts';
+import { type Job, jobSchema } from './schema.ts';
+import { handoverKeys } from './settings.ts';
+import type { Shaped } from './shape.ts';
+import type { KeyPath } from './tree.ts';
+
+export interface Issue {
+  path: KeyPath;
+  message: string;
+}
+
+const ROW_FILE_KEYS = ['maxRecords', 'maxBytes', 'maxAge', 'order'];
+
+function checkStart(start: unknown): Issue[] {
+  try {
+    if (typeof start === 'string' && !/^[-+]?\d+(\.\d+)?$/.test(start)) parseCursor('timestamp', start, 'UTC');
+    return [];
+  } catch (error) {
+    const { message, next } = toFailure(error);
+    return [{ path: ['cursor', 'start'], message: `${message} ${next}` }];
+  }
+}
+
+/** The keys that a source or destination of this section's type has. */
+function keysOf(section: 'source' | 'destination', data: unknown): Form['properties'] {
+  const type = (data as { type?: unknown } | undefined)?.type;
+  const forms = branchesOf(jobForm().properties?.[section] ?? {});
+  return forms.find(({ properties }) => choicesOf(properties?.type).includes(type))?.properties;
+}
+
+function takesRows(destination: unknown): boolean {
+  const keys = keysOf('destination', destination);
+  return keys !== undefined && !keys.publish;
+}
+
+function checkRowFiles(files: unknown): Issue[] {
+  const message = `has no meaning here: this destination takes rows, so files has only ${ROW_FILE_KEYS.join(', ')}.`;
+  const keys = typeof files === 'object' && files !== null ? Object.keys(files) : [];
+  return keys.filter((key) => !ROW_FILE_KEYS.includes(key)).map((key) => ({ path: [key], message }));
+}
+
+function checkSchemaFiles({ format, columns }: Job['files'], hasTables: boolean): Issue[] {
+  if (hasTables && format === 'jsonl' && !columns) return [];
+  return [{ path: ['files', 'schema'], message: 'needs source.tables, and the jsonl format with no files.columns.' }];
+}
+
+/** Rules that span keys. Each runs if its own section is sound, so that all mistakes show at once. */
+export function crossCheck(data: Shaped['data']): Issue[] {
+  const files = jobSchema.shape.files.safeParse(data.files).data;
+  const names = z.object(handoverKeys).safeParse(data.files).data;
+  const tables = (data.source as { tables?: unknown } | undefined)?.tables;
+  const hasTables = (tables ?? keysOf('source', data.source)?.tables?.default) !== undefined;
+  const inFiles: Issue[] = takesRows(data.destination)
+    ? checkRowFiles(data.files)
+    : [...(names ? checkNames(names, hasTables) : []), ...(files ? checkContent(files) : [])];
+  return [
+    ...inFiles.map(({ path, message }) => ({ path: ['files', ...path], message })),
+    ...checkStart((data.cursor as { start?: unknown } | undefined)?.start),
+    ...(files?.schema ? checkSchemaFiles(files, hasTables) : []),
+    ...checkDates(data),
+  ];
+}
+
+function checkInPlace({ source, destination, transform, hooks }: z.output<typeof jobSchema>): Issue[] {
+  if (!rowNeeds(destination)?.inPlace) return [];
+  const path = ['destination', 'mode'];
+  if (source.type !== destination.type)
+    return [{ path, message: `changes records where they are read, so the source must be ${destination.type} too.` }];
+  return transform || hooks ? [] : [{ path, message: 'has nothing to change. Add a transform or hooks.' }];
+}
+
+/** Files that were exported with `files.schema` name their tables, to a destination that takes a schema. */
+function checkTable({ source, destination }: z.output<typeof jobSchema>): Issue[] {
+  const needsName = 'table' in destination && destination.table.includes('{table}');
+  const isNamed = ('table' in source && source.table) || ('tables' in source && source.tables);
+  if (!needsName || isNamed || (source.type === 'file' && rowNeeds(destination)?.takesSchema)) return [];
+  return [
+    { path: ['destination', 'table'], message: `needs a name, since this ${source.type} source reads no table.` },
+  ];
+}
+
+/** Rules that need all sections to be sound, such as which source goes with which destination. */
+export function checkWhole(job: z.output<typeof jobSchema>): Issue[] {
+  return [checkRecords, checkFileKeys, checkInPlace, checkTable].flatMap((check) => check(job));
+}
