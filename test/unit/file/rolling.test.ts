@@ -107,7 +107,7 @@ test('preview, check and verify work; ranges and positions are refused; a reset 
     sample: { text: numbered(1, 2) },
   });
   await log.run();
-  expect(await using((context) => verify(context, {}))).toMatchObject({
+  expect(await using((context) => verify([context], {}))).toMatchObject({
     ...{ records: 5, files: 1, differences: [] },
     unchecked: [expect.stringContaining('source')],
   });

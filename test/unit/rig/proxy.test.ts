@@ -33,7 +33,13 @@ test('cuts one connection after exactly so many bytes', async () => {
 });
 
 test('resets and refuses', async () => {
-  const { proxy, send } = await echoThrough();
+  const { proxy } = await echoThrough();
+  // The socket stays open, so that the reset cannot race an orderly close.
+  const send = (text) => {
+    const socket = connect(proxy.port, proxy.host);
+    socket.write(text);
+    return buffer(socket);
+  };
   proxy.inject({ action: 'reset', direction: 'up', afterBytes: 2 });
   await expect(send('hello')).rejects.toThrow(/ECONNRESET|EPIPE|ENOTCONN/);
   proxy.refusing = true;
