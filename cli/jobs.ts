@@ -3,6 +3,7 @@ import { Settings } from 'luxon';
 import { createSecretReader } from '../shared/aws/secrets.ts';
 import { type Failure, FerryError, toFailure } from '../shared/errors.ts';
 import { openStore } from '../shared/hosts/state.ts';
+import { tuneProcess } from '../shared/hosts/tune.ts';
 import { type JobFile, loadJobFiles } from '../shared/job/load.ts';
 import { readDotEnv, resolveJob } from '../shared/job/resolve.ts';
 import type { Job } from '../shared/job/schema.ts';
@@ -30,6 +31,8 @@ export interface Outcome {
 // learn which runtime this is.
 Settings.defaultLocale = 'en-US';
 (globalThis as { navigator?: object }).navigator ??= { userAgent: 'Node.js' };
+
+tuneProcess();
 
 export const readSecret = createSecretReader();
 

@@ -127,7 +127,8 @@ export class SearchClient {
   }
 
   #receive(response: IncomingMessage, signal: AbortSignal | undefined): AsyncIterable<Buffer> {
-    const ahead = new PassThrough({ writableHighWaterMark: READ_AHEAD_BYTES, signal });
+    // In object mode the chunks come out as they went in, rather than copied into one.
+    const ahead = new PassThrough({ writableHighWaterMark: READ_AHEAD_BYTES, readableObjectMode: true, signal });
     pipeline(response, ahead, () => {});
     return this.#watch(ahead, signal);
   }

@@ -20,7 +20,9 @@ export function hashKeys({ bytes, ends }: Packed): BigUint64Array {
   const words = new Int32Array(ends.length * 2);
   for (let index = 0, at = 0; index < ends.length; index++) {
     const end = ends[index] as number;
-    let [a, b, place] = [0x243f6a88, 0x13198a2e, 0x299f31d0];
+    let a = 0x243f6a88;
+    let b = 0x13198a2e;
+    let place = 0x299f31d0;
     for (; at < end && bytes[at] !== 0; at++) {
       a = Math.imul(a ^ (bytes[at] as number), 0x9e3779b1);
       a ^= a >>> 15;

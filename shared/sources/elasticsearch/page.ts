@@ -3,7 +3,8 @@ import { notUnderstood } from '../../search/errors.ts';
 import { type ScanOptions, scanHits } from './scanner.ts';
 import type { Result } from './view.ts';
 
-const BATCH_BYTES = 2 ** 20;
+/** The scanner makes a string of each batch, and Node keeps one of about a megabyte or more outside the heap. */
+const BATCH_BYTES = 2 ** 19;
 /** Inside a string its quotes would be escaped, so the first one is the list of hits. */
 const HITS = Buffer.from('"hits":[');
 
@@ -53,8 +54,7 @@ export class Page {
         size += value.length;
       }
       const { batch, rest } = scanHits(Buffer.concat(pieces), options);
-      // The batch's receiver may hand its memory to another thread.
-      this.#rest = Buffer.from(rest);
+      this.#rest = rest;
       if (batch.keys.ends.length > 0) yield batch;
     }
     this.whole = this.#parse(this.#rest.toString());
