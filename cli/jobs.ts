@@ -1,5 +1,4 @@
 import { createInterface } from 'node:readline/promises';
-import { Settings } from 'luxon';
 import { createSecretReader } from '../shared/aws/secrets.ts';
 import { type Failure, FerryError, toFailure } from '../shared/errors.ts';
 import { openStore } from '../shared/hosts/state.ts';
@@ -26,11 +25,6 @@ export interface Jobs {
 export interface Outcome {
   exitCode: number;
 }
-
-// Each saves tens of milliseconds a run: luxon would ask Intl for the locale, and pg on Node 20 would load fetch to
-// learn which runtime this is.
-Settings.defaultLocale = 'en-US';
-(globalThis as { navigator?: object }).navigator ??= { userAgent: 'Node.js' };
 
 tuneProcess();
 

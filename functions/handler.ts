@@ -8,10 +8,12 @@ import { Deployment } from '../shared/hosts/aws/deployment.ts';
 import { Invocation } from '../shared/hosts/aws/invocation.ts';
 import { runMessages } from '../shared/hosts/aws/messages.ts';
 import { logger } from '../shared/hosts/aws/telemetry.ts';
+import { tuneProcess } from '../shared/hosts/tune.ts';
 import type { Task } from '../shared/pipeline/tasks.ts';
 
 export type Handler<Event> = (event: Event, context: Context) => Promise<unknown>;
 
+tuneProcess();
 const deployment = new Deployment(fileURLToPath(new URL('.', import.meta.url)));
 
 /** Lambda logs an error with all its properties and causes, where a secret could be. */

@@ -1,8 +1,11 @@
+import { closeSync, fstatSync, openSync, read, readSync } from 'node:fs';
 import { type FileHandle, mkdir, open } from 'node:fs/promises';
 import { dirname } from 'node:path';
+import { promisify } from 'node:util';
 import { coalesce } from './coalesce.ts';
 
 const CHUNK_BYTES = 512 * 1024;
+const readSome = promisify(read);
 const folderSyncs = new Map<string, { sync: () => Promise<void>; waiting: number }>();
 
 /** Makes a folder's entries survive a power cut. Callers that come together share one sync. */
@@ -31,17 +34,20 @@ export async function writeAll(file: FileHandle, bytes: Buffer): Promise<void> {
   for (let done = 0; done < bytes.length; ) done += (await file.write(bytes, done)).bytesWritten;
 }
 
-/** Reads a file that no longer changes, in fewer and larger steps than a stream takes. */
+/** Reads a file that no longer changes. A small one is read on this thread: a trip to the thread pool would cost more. */
 export async function* readChunks(path: string): AsyncIterable<Buffer> {
-  const file = await open(path, 'r');
+  const file = openSync(path, 'r');
   try {
-    for (let left = (await file.stat()).size; left > 0; ) {
-      const { buffer, bytesRead } = await file.read(Buffer.allocUnsafeSlow(Math.min(left, CHUNK_BYTES)));
-      if (bytesRead === 0) throw new Error(`${path} shrank while it was read`);
-      left -= bytesRead;
-      yield buffer.subarray(0, bytesRead);
+    const { size } = fstatSync(file);
+    for (let left = size; left > 0; ) {
+      const buffer = Buffer.allocUnsafeSlow(Math.min(left, CHUNK_BYTES));
+      const length =
+        size <= CHUNK_BYTES ? readSync(file, buffer) : (await readSome(file, buffer, 0, buffer.length, null)).bytesRead;
+      if (length === 0) throw new Error(`${path} shrank while it was read`);
+      left -= length;
+      yield buffer.subarray(0, length);
     }
   } finally {
-    await file.close();
+    closeSync(file);
   }
 }

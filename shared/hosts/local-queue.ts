@@ -1,3 +1,4 @@
+import { setTimeout } from 'node:timers/promises';
 import pLimit, { type LimitFunction } from 'p-limit';
 import type { Queue, Task } from '../pipeline/tasks.ts';
 
@@ -6,12 +7,19 @@ const UPLOADS = 16;
 /** Plans of different tables, which mostly wait for the disk and the source. */
 const PLANS = 16;
 
+/** One slice is read while another waits for the source. More only help while this thread has time to spare. */
+const SURE_SLICES = 2;
+const WATCH_MS = 250;
+const BUSY = 0.5;
+
 /** Runs tasks in this process. A delayed task is not kept: `wakeAt` says when the next run is worth making. */
 export class LocalQueue implements Queue {
   readonly announcesCommits = false;
   wakeAt: number | undefined;
   readonly #run: (task: Task) => Promise<void>;
   readonly #limits: Record<Task['type'], LimitFunction>;
+  readonly #reading = new Set<Promise<void>>();
+  readonly #admit = pLimit(1);
   /** The latest task under each name, and whether it has begun. */
   readonly #latest = new Map<string, { done: Promise<void>; text: string; begun: boolean }>();
 
@@ -34,6 +42,21 @@ export class LocalQueue implements Queue {
     while (this.#latest.size > 0) await Promise.all([...this.#latest.values()].map(({ done }) => done));
   }
 
+  /** Slices that share a busy thread all end late, and no upload can begin before the first has. */
+  async #read(task: Task): Promise<void> {
+    const { done } = await this.#admit(async () => {
+      while (this.#reading.size >= SURE_SLICES) {
+        const before = performance.eventLoopUtilization();
+        const watched = await Promise.race([setTimeout(WATCH_MS, true, { ref: false }), ...this.#reading]);
+        if (watched && performance.eventLoopUtilization(before).utilization < BUSY) break;
+      }
+      const done: Promise<void> = this.#run(task).then(() => void this.#reading.delete(done));
+      this.#reading.add(done);
+      return { done };
+    });
+    await done;
+  }
+
   /** Tasks for one slice, or one job's plans, never overlap, and one that is still waiting stands for its doubles. */
   #add(task: Task): void {
     const name = task.type === 'plan' ? `plan ${task.job}` : `${task.type} ${task.job} ${task.window} ${task.slice}`;
@@ -42,7 +65,7 @@ export class LocalQueue implements Queue {
     if (earlier?.text === text && !earlier.begun) return;
     const begin = (): Promise<void> => {
       entry.begun = true;
-      return this.#run(task);
+      return task.type === 'slice' ? this.#read(task) : this.#run(task);
     };
     const done = (earlier?.done ?? Promise.resolve())
       .then(() => this.#limits[task.type](begin))

@@ -1,9 +1,13 @@
 import { setFlagsFromString } from 'node:v8';
+import { Settings } from 'luxon';
 
-/**
- * For a process that is Ferry's own. Streaming makes many large buffers over a small heap, which starts V8's
- * incremental marking about ten times a second. Collecting only when memory calls for it saves a fifth of the CPU time.
- */
+/** For a process that is Ferry's own. */
 export function tuneProcess(): void {
+  // Streaming makes many large buffers over a small heap, which would start a marking of the heap about ten times a
+  // second. To collect only when memory calls for it saves a fifth of the CPU time.
   setFlagsFromString('--no-incremental-marking');
+  // Each saves tens of milliseconds a run: luxon would ask Intl for the locale, and pg on Node 20 would load fetch to
+  // learn which runtime this is.
+  Settings.defaultLocale = 'en-US';
+  (globalThis as { navigator?: object }).navigator ??= { userAgent: 'Node.js' };
 }

@@ -5,6 +5,7 @@ import type { Counts, FileWriter, OpenFile, WindowInfo } from '../formats/output
 import type { Job } from '../job/schema.ts';
 import { redact } from '../redact.ts';
 import type { Hooks } from './api.ts';
+import { FlatRecord } from './flat.ts';
 import { RecordHooks, type Result } from './record-hooks.ts';
 import { BadRecord, type Stage } from './records.ts';
 import { fillIn } from './set-values.ts';
@@ -125,14 +126,31 @@ export class RecordStage implements Stage {
 
   private async changeOneByOne(lines: Lines): Promise<void> {
     const { source } = lines;
-    for (let index = 0; index < source.records.ends.length; index++) {
+    const { bytes, ends } = source.records;
+    // The batch's first record is the model. A hook that moves or removes fields ends the short cut for the batch.
+    let flat: FlatRecord | undefined;
+    for (let index = 0; index < ends.length; index++) {
       try {
-        const record = this.transform || this.hooks.record ? this.transformed(source, index) : undefined;
-        if (!record) this.keep(lines, index);
-        else if (this.hooks.record) {
-          const result = this.calls.record(toValue(record));
-          this.write(lines, index, record, result instanceof Promise ? await result : result);
-        } else this.keep(lines, index, [spell(record)]);
+        if (!this.hooks.record) {
+          this.keep(lines, index, this.transform && [spell(this.transformed(source, index))]);
+          continue;
+        }
+        const row = flat?.read(bytes, ends[index - 1] as number, ends[index] as number);
+        let record = row ? undefined : this.transformed(source, index);
+        if (record && index === 0 && !this.transform) flat = FlatRecord.like(record);
+        const called = this.calls.record(record ? toValue(record) : row);
+        const result = called instanceof Promise ? await called : called;
+        const spelled = row && Array.isArray(result) ? result.map((made) => flat?.spell(made)) : undefined;
+        if (spelled?.every((raw) => raw !== undefined)) {
+          this.keep(lines, index, spelled);
+          continue;
+        }
+        if (!record) {
+          flat = undefined;
+          record = this.transformed(source, index);
+          toValue(record);
+        }
+        this.write(lines, index, record, result);
       } catch (error) {
         await this.rejectSource(source, index, asBad(error));
       }

@@ -9,6 +9,7 @@ import { isLeaf, keyFor, type Node, textOf, toRaw } from './tree.ts';
 /** Up to this many digits, a double holds any decimal. */
 const SAFE_DIGITS = 15;
 const MAX_DEPTH = 1000;
+const NEEDS_SPELLING = /[^ !#-[\]-~]/;
 const NO_NODES: Node[] = [];
 
 /** A `number` wherever that is the same number; otherwise a `bigint` or a `Decimal`. */
@@ -20,16 +21,15 @@ export function readNumber(text: string): number | bigint | Decimal {
   return /^-?\d+$/.test(text) ? BigInt(text) : new Decimal(text);
 }
 
-function readLeaf(node: Node): unknown {
-  if (node.kind !== 'literal') return textOf(node);
-  if (node.raw.charCodeAt(0) < 58) return readNumber(node.raw);
-  return node.raw === 'null' ? null : node.raw === 'true' ? true : node.raw === 'false' ? false : readNumber(node.raw);
+export function readLiteral(raw: string): unknown {
+  if (raw.charCodeAt(0) < 58) return readNumber(raw);
+  return raw === 'null' ? null : raw === 'true' ? true : raw === 'false' ? false : readNumber(raw);
 }
 
 export function toValue(node: Node): unknown {
   if (node.kind === 'list') return node.children.map(toValue);
   if (node.kind !== 'object') {
-    node.value = readLeaf(node);
+    node.value = node.kind === 'literal' ? readLiteral(node.raw) : textOf(node);
     return node.value;
   }
   const row: Row = {};
@@ -107,7 +107,7 @@ function spellRow(row: Row, node: Node | undefined, depth: number): string {
 }
 
 export function spellValue(value: unknown, node?: Node, depth = 0): string {
-  if (typeof value === 'string') return toRaw(JSON.stringify(value));
+  if (typeof value === 'string') return NEEDS_SPELLING.test(value) ? toRaw(JSON.stringify(value)) : `"${value}"`;
   if (typeof value === 'number' && !Number.isFinite(value)) throw new Unwritable(String(value));
   if (value === null || typeof value === 'number' || typeof value === 'boolean' || typeof value === 'bigint') {
     return Object.is(value, -0) ? '-0' : String(value);

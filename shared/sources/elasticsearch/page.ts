@@ -3,8 +3,7 @@ import { notUnderstood } from '../../search/errors.ts';
 import { type ScanOptions, scanHits } from './scanner.ts';
 import type { Result } from './view.ts';
 
-/** The scanner makes a string of each batch, and Node keeps one of about a megabyte or more outside the heap. */
-const BATCH_BYTES = 2 ** 19;
+const BATCH_BYTES = 2 ** 20;
 /** Inside a string its quotes would be escaped, so the first one is the list of hits. */
 const HITS = Buffer.from('"hits":[');
 

@@ -94,11 +94,11 @@ function skipNested(bytes: Buffer, start: number): number {
  * The end of a document with no object inside, found at the speed of a native search; otherwise 0. A `}` before `,"`
  * and a letter cannot be inside a string, since the quote would end the string and the letter could not follow.
  */
-function skipFlat(text: string, start: number): number {
-  const end = text.indexOf('}', start) + 1;
-  const letter = text.charCodeAt(end + 2);
-  const closes = text.charCodeAt(end) === COMMA && text.charCodeAt(end + 1) === QUOTE && letter >= 97 && letter <= 122;
-  return end > 0 && closes && text.indexOf('{', start + 1) >= end ? end : 0;
+function skipFlat(bytes: Buffer, start: number): number {
+  const end = bytes.indexOf(CLOSE, start) + 1;
+  const letter = bytes[end + 2] as number;
+  const closes = end > 0 && bytes[end] === COMMA && bytes[end + 1] === QUOTE && letter >= 97 && letter <= 122;
+  return closes && bytes.indexOf(OPEN, start + 1) >= end ? end : 0;
 }
 
 /** Finds one of two bytes past scalars, blanks and comments. */
@@ -131,8 +131,7 @@ function copyText(from: Buffer, start: number, end: number, to: Buffer, offset: 
  */
 export function scanHits(bytes: Buffer, { records, metadata, uuidOf }: ScanOptions): Scanned {
   const length = bytes.length;
-  const text = records ? bytes.toString('latin1') : '';
-  const isTight = !text.includes('\n') && !text.includes('\r') && !text.includes('/*');
+  let mayBeFlat = !bytes.includes(LF) && !bytes.includes(CR) && !bytes.includes('/*');
   const recordEnds: number[] = [];
   const keyEnds: number[] = [];
   let keys = Buffer.allocUnsafe(length >> 2);
@@ -170,7 +169,10 @@ export function scanHits(bytes: Buffer, { records, metadata, uuidOf }: ScanOptio
       if (member === SOURCE) {
         source = seek(bytes, value, OPEN, OPEN);
         loose = false;
-        at = sourceEnd = (isTight && skipFlat(text, source)) || skipNested(bytes, source);
+        sourceEnd = mayBeFlat ? skipFlat(bytes, source) : 0;
+        // Documents are alike, so one that is not flat speaks for those after it.
+        mayBeFlat = sourceEnd > 0;
+        at = sourceEnd ||= skipNested(bytes, source);
         sourceIsLoose = loose;
       } else if (first === QUOTE) {
         at = skipString(bytes, value);
@@ -198,6 +200,7 @@ export function scanHits(bytes: Buffer, { records, metadata, uuidOf }: ScanOptio
       at = seek(bytes, at, COMMA, CLOSE);
     }
     if (at >= length) break;
+    const start = next;
     next = at + 1;
 
     const needed = keysEnd + (idEnd - id) + (routingEnd - routing) + (fieldsEnd - fields) + (indexEnd - index) + 3;
@@ -221,24 +224,31 @@ export function scanHits(bytes: Buffer, { records, metadata, uuidOf }: ScanOptio
 
     if (source === 0) throw noSource(bytes.toString('utf8', index, indexEnd));
     if (uuidOf) {
-      const digits = (from: number): string => (from > 0 ? text.slice(from, seek(bytes, from, COMMA, CLOSE)) : 'null');
-      const name = text.slice(index, indexEnd);
-      const routed = routing > 0 ? text.slice(routing, routingEnd) : undefined;
-      const origin = spellOrigin(uuidOf(name), digits(seqNo), digits(term), name, text.slice(id, idEnd), routed);
+      // One call for all the members that come before the document.
+      const head = bytes.toString(
+        'latin1',
+        start,
+        Math.max(source, idEnd, indexEnd, routingEnd, term + 20, seqNo + 20),
+      );
+      const text = (from: number, to: number): string => head.slice(from - start, to - start);
+      const digits = (from: number): string => (from > 0 ? text(from, seek(bytes, from, COMMA, CLOSE)) : 'null');
+      const name = text(index, indexEnd);
+      const routed = routing > 0 ? text(routing, routingEnd) : undefined;
+      const origin = spellOrigin(uuidOf(name), digits(seqNo), digits(term), name, text(id, idEnd), routed);
       if (originsEnd + origin.length > origins.length)
         origins = Buffer.concat([origins], (originsEnd + origin.length) * 2);
       originsEnd += origins.write(origin, originsEnd, 'latin1');
       originEnds.push(originsEnd);
     }
     if (sourceIsLoose) {
-      const tight = text.slice(source, sourceEnd).replace(LOOSE_TOKENS, '$1');
+      const tight = bytes.toString('latin1', source, sourceEnd).replace(LOOSE_TOKENS, '$1');
       sourceEnd = source + bytes.write(tight, source, 'latin1');
     }
     // The hit held the same two members and more, so this fits in its place.
     const added =
       metadata &&
-      `${bytes[seek(bytes, source, QUOTE, CLOSE)] === QUOTE ? ',' : ''}"_id":"${text.slice(id, idEnd)}",` +
-        `"_index":"${text.slice(index, indexEnd)}"}`;
+      `${bytes[seek(bytes, source, QUOTE, CLOSE)] === QUOTE ? ',' : ''}"_id":"${bytes.toString('latin1', id, idEnd)}",` +
+        `"_index":"${bytes.toString('latin1', index, indexEnd)}"}`;
     bytes.copyWithin(recordsEnd, source, sourceEnd);
     recordsEnd += sourceEnd - source;
     if (added) recordsEnd += bytes.write(added, recordsEnd - 1, 'latin1') - 1;

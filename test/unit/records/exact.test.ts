@@ -54,6 +54,41 @@ describe.each(Object.entries(WAYS))('through %s', (_, settings) => {
   });
 });
 
+test.each([
+  'r.b = `${r.a}é`;',
+  'r.seen = [typeof r.a, r.a, r.c]; r.c = r.b;',
+  'return [r, { ...r, a: -0 }];',
+  'if (typeof r.b === "string") delete r.b; else r[7] = 1;',
+  'r.a = typeof r.c === "number" ? Number.NaN : undefined; if (r.b === null) return null;',
+])('flat records that are alike give the same as they do after one that is not: %s', async (code) => {
+  const odd = fc.constantFrom(
+    'null',
+    'true',
+    '"\\\\"',
+    '"\\\\\\""',
+    '"a\\u0061,}"',
+    ' 1',
+    '[1]',
+    '{}',
+    '"open',
+
+    '',
+    '1,"d":2',
+  );
+  const value = fc.oneof({ arbitrary: fc.oneof(number, text), weight: 5 }, { arbitrary: odd, weight: 1 });
+  const records = fc
+    .sample(fc.tuple(value, value, value), { seed: 9, numRuns: 1500 })
+    .map(([a, b, c]) => `{"a":${a},"b":${b},"c":${c}}`);
+  const settings = { hooks: hooksFile(`export const record = (r) => { ${code} };`), onBadRecord: 'quarantine' };
+  const after = async (first: string) => {
+    const { lines, quarantined } = await change(settings, [first, ...records]);
+    return { lines: lines.slice(code.startsWith('return') ? 2 : 1), quarantined };
+  };
+  const [short, long] = [await after('{"a":1,"b":2,"c":"3"}'), await after('{"a":1,"b":2,"c":[]}')];
+  expect(short).toEqual(long);
+  expect(short.lines.length).toBeGreaterThan(500);
+});
+
 test('hooks see what JSON.parse gives, wherever that is exact', () => {
   const record = fc.jsonValue({ stringUnit: 'binary' }).map((value) => JSON.stringify(value));
   fc.assert(
