@@ -1,4 +1,19 @@
+import type { RowFile } from './rows.ts';
+
 const NEWLINE = 10;
+/** A larger file is read twice rather than held. */
+export const HELD_BYTES = 8 * 2 ** 20;
+
+/** A file's bytes, once all of them have proved sound. */
+export async function* checked(file: RowFile): AsyncGenerator<Buffer> {
+  const held: Buffer[] = [];
+  let bytes = 0;
+  for await (const chunk of file.bytes()) {
+    bytes += chunk.length;
+    if (bytes <= HELD_BYTES) held.push(chunk);
+  }
+  yield* bytes <= HELD_BYTES ? held : file.bytes();
+}
 
 /** Whole lines, each with its line end. */
 export async function* blocksOf(chunks: AsyncIterable<Buffer> | Iterable<Buffer>): AsyncGenerator<Buffer> {

@@ -14,6 +14,25 @@ export type Stager = (origin: string, read: string, records: string[]) => string
  */
 export type Redo = (origins: string[], isWanted: (origin: string, record: Buffer) => boolean) => Promise<Buffer[]>;
 
+/** What a job file alone says of the records that its destination will get. */
+export interface Supply {
+  sourceType: string;
+  /** How many tables the source reads. A pattern may always find several. */
+  tables: 'none' | 'one' | 'several';
+  /** The source has no key among its fields. */
+  keyless: boolean;
+  /** They are lines of text, which nothing takes apart. */
+  isText: boolean;
+}
+
+/** A key of the destination, and what is wrong with it if the condition holds. */
+export type PairRule = [key: string, broken: boolean, message: string];
+
+export function needsName(key: string, holdsTable: boolean, { sourceType, tables }: Supply): PairRule {
+  const message = `needs a name in place of {table}, since this ${sourceType} source reads no table.`;
+  return [key, holdsTable && tables === 'none', message];
+}
+
 /** What the pipeline must do for a row destination, known from its settings alone. */
 export interface RowNeeds {
   /** Files are applied one at a time: windows by number, and each window's files by number. */
@@ -30,6 +49,8 @@ export interface RowNeeds {
   inPlace?: boolean;
   /** For a source that gives origins: its files then hold these lines in place of plain records. */
   stager?(): Promise<Stager>;
+  /** What would fail at the first file whatever the servers hold, so that the job is refused on load. */
+  rules(supply: Supply): PairRule[];
 }
 
 /** A staged file of JSON Lines, after the transform and hooks. */

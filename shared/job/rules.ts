@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { parseCursor } from '../cursor.ts';
 import { rowNeeds } from '../destinations/registry.ts';
+import type { Supply } from '../destinations/rows.ts';
 import { toFailure } from '../errors.ts';
 import { checkContent } from '../formats/settings.ts';
 import { checkRecords } from '../records/settings.ts';
@@ -78,17 +79,24 @@ function checkInPlace({ source, destination, transform, hooks }: z.output<typeof
   return transform || hooks ? [] : [{ path, message: 'has nothing to change. Add a transform or hooks.' }];
 }
 
-/** Files that were exported with `files.schema` name their tables, to a destination that takes a schema. */
-function checkTable({ source, destination }: z.output<typeof jobSchema>): Issue[] {
-  const needsName = 'table' in destination && destination.table.includes('{table}');
-  const isNamed = ('table' in source && source.table) || ('tables' in source && source.tables);
-  if (!needsName || isNamed || (source.type === 'file' && rowNeeds(destination)?.takesSchema)) return [];
-  return [
-    { path: ['destination', 'table'], message: `needs a name, since this ${source.type} source reads no table.` },
-  ];
+function supplyOf({ source, transform, hooks }: z.output<typeof jobSchema>): Supply {
+  const names = 'tables' in source ? source.tables?.map(({ name }) => name) : undefined;
+  const isSeveral = names !== undefined && (names.length > 1 || names.some((name) => /^!|\*/.test(name)));
+  const readsTable = names !== undefined || ('table' in source && source.table !== undefined);
+  return {
+    sourceType: source.type,
+    tables: isSeveral ? 'several' : readsTable ? 'one' : 'none',
+    keyless: !readsTable && !('key' in source && source.key),
+    isText: source.type === 'file' && source.format === 'text' && !transform && !hooks,
+  };
+}
+
+function checkPair(job: z.output<typeof jobSchema>): Issue[] {
+  const rules = rowNeeds(job.destination)?.rules(supplyOf(job)) ?? [];
+  return rules.filter(([, broken]) => broken).map(([key, , message]) => ({ path: ['destination', key], message }));
 }
 
 /** Rules that need all sections to be sound, such as which source goes with which destination. */
 export function checkWhole(job: z.output<typeof jobSchema>): Issue[] {
-  return [checkRecords, checkFileKeys, checkInPlace, checkTable].flatMap((check) => check(job));
+  return [checkRecords, checkFileKeys, checkInPlace, checkPair].flatMap((check) => check(job));
 }

@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { transformSettings } from '../records/settings.ts';
 import { cursorSettings } from './settings.ts';
-import { text } from './values.ts';
+import { text, textList } from './values.ts';
 
 const tableSettings = z.strictObject({
   name: text().describe('A table, or a pattern with `*`.'),
@@ -13,10 +13,7 @@ const tableSettings = z.strictObject({
     ])
     .optional()
     .describe("A column, or keys that replace the job's `cursor` keys; `none` copies the whole table on each run."),
-  key: z
-    .union([text().transform((column) => [column]), z.array(text()).min(1)])
-    .optional()
-    .describe('The columns that tell its rows apart.'),
+  key: textList().optional().describe('The columns that tell its rows apart.'),
   transform: transformSettings.optional().describe("Replaces the job's transform."),
 });
 

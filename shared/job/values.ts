@@ -7,6 +7,10 @@ import type { Json } from '../json.ts';
 
 export const text = (): z.ZodString => z.string().min(1);
 
+/** A list, for which one text may stand. */
+export const textList = (): z.ZodType<string[], string | string[]> =>
+  z.union([text().transform((one) => [one]), z.array(text()).min(1)]);
+
 /** Kept out of messages, and refused as a literal when packaging. */
 export const secret = (): z.ZodString => text().meta({ kind: 'secret' });
 

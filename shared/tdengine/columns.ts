@@ -20,7 +20,7 @@ export interface Column {
 export const CHILD_NAME: Column = { name: 'tbname', type: 'VARCHAR', size: 192, role: 'tag' };
 export const INTEGER_BITS: Record<string, number> = { TINYINT: 8, SMALLINT: 16, INT: 32, BIGINT: 64 };
 export const SIZED_TYPES = ['VARCHAR', 'NCHAR', 'VARBINARY', 'GEOMETRY'];
-export const BYTE_TYPES = ['VARBINARY', 'GEOMETRY', 'BLOB'];
+const BYTE_TYPES = ['VARBINARY', 'GEOMETRY', 'BLOB'];
 
 const FIELD_TYPES: Record<string, Field['type']> = {
   TIMESTAMP: 'timestamp',

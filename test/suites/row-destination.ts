@@ -1,7 +1,8 @@
-// What every destination that writes to tables must do, tried on its sessions with no pipeline around them.
+// What every destination that writes to SQL tables must do, tried on its sessions with no pipeline around them.
 import { describe, expect, it } from 'vitest';
 import { Blocked } from '../../shared/errors.ts';
 import type { Database } from '../support/scratch.ts';
+import { everyRowDestinationSuite } from './every-row-destination.ts';
 import { FIELDS, field, tableRig } from './row-rig.ts';
 
 const ITEMS = 'create table items (id int primary key, v int, name varchar(5))';
@@ -14,24 +15,21 @@ export function rowDestinationSuite(type: string, scratch: () => Promise<Databas
   }
   const item = (id, v, name: string | null = 'a') => ({ id, v, name });
 
-  describe(`${type} as a row destination`, () => {
-    it('inserts and updates, and takes no file twice or late', async () => {
-      const { apply, rows, compare } = await rig(ITEMS);
-      await apply([item(1, 1), item(2, 1)]);
-      await apply([item(1, 1, 'é\t"\\😀'), item(3, 2, null)], { number: 2 });
-      await apply([item(1, 1), item(2, 1)]);
-      expect(await rows()).toEqual([
-        [1, 1, 'é\t"\\😀'],
-        [2, 1, 'a'],
-        [3, 2, null],
-      ]);
-      expect(await compare([item(2, 1), item(3, 2, 'A'), item(4, 1)])).toEqual([
-        expect.stringMatching(/Row id=3 .* differs in name/),
-        expect.stringMatching(/lacks row id=4/),
-      ]);
-      // A restored ledger uses a number again, at a later time.
-      await apply([item(4, 3)], { number: 1, second: 9 });
-      expect(await rows()).toHaveLength(4);
+  everyRowDestinationSuite(type, async () => {
+    const database = await scratch();
+    const time = type === 'postgres' ? 'timestamptz' : 'datetime';
+    await database.sql(`create table items (id bigint primary key, ts ${time}, v int, name text)`);
+    return {
+      settings: { type, url: database.url },
+      stored: async () => (await database.sql('select concat(id) as id, name from items')).map(Object.values),
+    };
+  });
+
+  describe(`${type} as a destination of tables`, () => {
+    it('names the row and the columns that differ, in letter case too', async () => {
+      const { apply, compare } = await rig(ITEMS);
+      await apply([item(1, 1)]);
+      expect(await compare([item(1, 1, 'A')])).toEqual([expect.stringMatching(/Row id=1 .* differs in name\.$/)]);
     });
 
     it('keeps a newer row from elsewhere, yet follows a cursor that the source moved back', async () => {

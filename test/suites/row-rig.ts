@@ -6,7 +6,10 @@ import type { Database } from '../support/scratch.ts';
 export const field = (name, type, more = {}) => ({ path: [name], type, ...more });
 export const FIELDS = [field('id', 'integer'), field('v', 'integer')];
 
-function rowFile(records, more: Partial<RowFile> & { number?: number; to?: string; second?: number }): RowFile {
+export function rowFile(
+  records,
+  more: Partial<RowFile> & { number?: number; to?: string; second?: number } = {},
+): RowFile {
   const { number = 1, seq = 1, to, second = number, ...rest } = more;
   const bytes = Buffer.from(records.map((one) => `${typeof one === 'string' ? one : JSON.stringify(one)}\n`).join(''));
   return {
@@ -23,20 +26,27 @@ function rowFile(records, more: Partial<RowFile> & { number?: number; to?: strin
   };
 }
 
-/** A session of a table destination, with calls that take plain records. */
-export async function tableRig(type: string, database: Database, settings = {}, timezone = 'UTC') {
-  const parsed = destinationSettings.parse({ type, url: database.url, ...settings });
-  const session = await (await openRowDestination(parsed, { timezone })).connect();
+/** A session with no pipeline around it, and calls that take plain records. `usual` holds for all its files. */
+export async function rowRig(settings: object, usual = {}, timezone = 'UTC') {
+  const session = await (await openRowDestination(destinationSettings.parse(settings), { timezone })).connect();
   onTestFinished(() => session.close());
-  const rejected: { name: string; reason: string }[] = [];
+  const rejected: { record: Buffer; name: string; reason: string }[] = [];
   const options = { signal: new AbortController().signal, reject: async (records) => void rejected.push(...records) };
+  const file = (records, more) => rowFile(records, { ...usual, ...more });
   return {
-    database,
+    session,
     rejected,
-    apply: (records, more = {}) => session.apply(rowFile(records, more), options),
-    settle: (more = {}, isLast = true) => session.settle?.(rowFile([], more), { ...options, isLast }),
-    compare: (records, more = {}) => session.compare(rowFile(records, more)),
-    check: (more = {}) => session.check(rowFile([], more)),
+    apply: (records, more = {}, own = {}) => session.apply(file(records, more), { ...options, ...own }),
+    settle: (more = {}, isLast = true) => session.settle?.(file([], more), { ...options, isLast }),
+    compare: (records, more = {}) => session.compare(file(records, more)),
+    check: (more = {}) => session.check(file([], more)),
+  };
+}
+
+export async function tableRig(type: string, database: Database, settings = {}, timezone = 'UTC') {
+  return {
+    ...(await rowRig({ type, url: database.url, ...settings }, {}, timezone)),
+    database,
     rows: async (from = 'items') => (await database.sql(`select * from ${from} order by 1`)).map(Object.values),
   };
 }

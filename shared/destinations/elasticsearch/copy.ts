@@ -4,12 +4,12 @@ import type { Finding } from '../../finding.ts';
 import { type Node, parse } from '../../records/tree.ts';
 import { pathTo, withBackoff } from '../../search/client.ts';
 import { notUnderstood, refusal } from '../../search/errors.ts';
-import { blocksOf } from '../lines.ts';
+import { blocksOf, HELD_BYTES } from '../lines.ts';
 import type { ApplyOptions, RowFile } from '../rows.ts';
 import { bytesOf, inGroups, type Write } from './bulk.ts';
 import { isSameValue, treeOf } from './changes.ts';
 import { hasPlaceIds, type Identified, identifier, readAddress } from './ids.ts';
-import { decode, HELD_BYTES, linesOf } from './lines.ts';
+import { decode, linesOf } from './lines.ts';
 import { addMapping, mappingsOf, requireFit } from './mapping.ts';
 import type { Mode, Shared } from './mode.ts';
 
@@ -97,17 +97,8 @@ export class Copier implements Mode {
     return [{ level: 'warning', message, next: 'Set destination.mapping, unless an index template covers it.' }];
   }
 
-  #indexOf({ window: { table } }: RowFile): string {
-    const index = this.#shared.settings.index as string;
-    if (index.includes('{table}') === (table !== undefined))
-      return index.replaceAll('{table}', table?.toLowerCase() ?? '');
-    throw table === undefined
-      ? new FerryError('usage', 'destination.index holds {table}, but the job has no source.tables.', {
-          next: 'Write the name out.',
-        })
-      : new FerryError('usage', `Rows of different tables would replace each other in ${index}.`, {
-          next: 'Put {table} in destination.index.',
-        });
+  #indexOf({ table = '' }: RowFile): string {
+    return (this.#shared.settings.index as string).replaceAll('{table}', table.toLowerCase());
   }
 
   async *#read(file: RowFile): AsyncGenerator<Copy[]> {

@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { integer, json, size, text } from '../../job/values.ts';
 import { checkConnection, connectionKeys } from '../../search/settings.ts';
-import type { RowNeeds } from '../rows.ts';
+import { needsName, type PairRule, type RowNeeds, type Supply } from '../rows.ts';
 import { commonDestinationKeys } from '../settings.ts';
 
 const BATCH_RECORDS = 5000;
@@ -45,7 +45,23 @@ export const elasticsearchSettings = z
 
 export type ElasticsearchSettings = z.output<typeof elasticsearchSettings>;
 
-export function elasticsearchNeeds({ mode, key, maxRecordsPerSecond = Infinity }: ElasticsearchSettings): RowNeeds {
+function copyRules({ index = '', key }: ElasticsearchSettings, supply: Supply): PairRule[] {
+  const holdsTable = index.includes('{table}');
+  // Documents bring their ids, and the lines of a file take their places for ids.
+  const hasIds = ['elasticsearch', 'file'].includes(supply.sourceType);
+  return [
+    needsName('index', holdsTable, supply),
+    [
+      'index',
+      supply.tables === 'several' && !holdsTable,
+      'needs {table}, or rows of different tables would replace each other.',
+    ],
+    ['key', supply.keyless && !hasIds && !key, 'is needed to make ids, since these records have no key of their own.'],
+  ];
+}
+
+export function elasticsearchNeeds(settings: ElasticsearchSettings): RowNeeds {
+  const { mode, key, maxRecordsPerSecond = Infinity } = settings;
   return {
     // Every write carries a condition or a version, so files may overtake each other.
     inOrder: false,
@@ -53,6 +69,7 @@ export function elasticsearchNeeds({ mode, key, maxRecordsPerSecond = Infinity }
     settles: mode === 'update',
     inPlace: mode === 'update',
     batchSize: Math.min(BATCH_RECORDS, maxRecordsPerSecond * BATCH_SECONDS),
+    rules: (supply) => (mode === 'index' ? copyRules(settings, supply) : []),
     async stager() {
       const { stageChanges, stageCopies } = await import('./staged.ts');
       return mode === 'update' ? stageChanges : stageCopies(key !== undefined);

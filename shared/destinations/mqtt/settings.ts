@@ -1,8 +1,8 @@
 import { z } from 'zod';
 import { messageOf } from '../../errors.ts';
 import { flag, integer, secret, size, text, url } from '../../job/values.ts';
-import { parseTemplate } from '../../template.ts';
-import type { RowNeeds } from '../rows.ts';
+import { parseTemplate, placeholdersOf } from '../../template.ts';
+import { needsName, type RowNeeds } from '../rows.ts';
 import { commonDestinationKeys, stallLimitKey } from '../settings.ts';
 
 const PLACEHOLDER = /^(job|table|window|kind|time|from|to|(values|record)\..+)$/;
@@ -95,6 +95,12 @@ export const mqttSettings = z
 
 export type MqttSettings = z.output<typeof mqttSettings>;
 
-export function mqttNeeds(_settings: MqttSettings): RowNeeds {
-  return { inOrder: true, readsAhead: false, batchSize: 10_000 };
+export function mqttNeeds({ topic }: MqttSettings): RowNeeds {
+  const holdsTable = placeholdersOf(topic).some(({ name }) => name === 'table');
+  return {
+    inOrder: true,
+    readsAhead: false,
+    batchSize: 10_000,
+    rules: (supply) => [needsName('topic', holdsTable, supply)],
+  };
 }

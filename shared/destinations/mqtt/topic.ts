@@ -1,4 +1,3 @@
-import { FerryError } from '../../errors.ts';
 import { Picker } from '../../formats/picker.ts';
 import { fillFromWindow } from '../../formats/window-values.ts';
 import { BadRecord } from '../../records/records.ts';
@@ -19,13 +18,7 @@ interface Slot {
 }
 
 function fromWindow({ window, table }: RowStream, zone: string, placeholder: Placeholder): string {
-  const named = { ...window, table: window.table ?? table };
-  if (placeholder.name === 'table' && named.table === undefined) {
-    throw new FerryError('usage', 'destination.topic holds {table}, but the source reads no table.', {
-      next: 'Write the name in its place.',
-    });
-  }
-  const value = fillFromWindow(named, zone, placeholder);
+  const value = fillFromWindow({ ...window, table: window.table ?? table }, zone, placeholder);
   // The slashes of a date pattern are the job's own.
   return /^(time|from|to)$/.test(placeholder.name) ? value.split('/').map(asText).join('/') : asText(value);
 }

@@ -1,9 +1,9 @@
 import { FerryError, kindOf, messageOf } from '../../errors.ts';
 import type { Field } from '../../sources/source.ts';
+import { columnName } from '../columns.ts';
 import type { RowStream } from '../rows.ts';
 import { type Database, type TableName, tableLabel, tableSql } from './database.ts';
 import type { TableSettings } from './settings.ts';
-import { columnName } from './target.ts';
 
 /** What a field holds, in terms that both servers have a type for. */
 export interface Portable {
@@ -16,7 +16,8 @@ const BINARY = /^(bytea|(var)?binary|\w*blob)\b/;
 const SPATIAL = /^(geom|(multi)?(point|linestring|polygon))/;
 const BYTES: Record<string, number> = { tinyint: 1, smallint: 2, year: 2, mediumint: 3, int: 4, integer: 4 };
 
-export function portable({ type, native = '' }: Field, sourceType: string): Portable {
+export function portable({ type, native: spelled = '' }: Field, sourceType: string): Portable {
+  const native = spelled.toLowerCase();
   const [, name = '', length] = /^([a-z ]*[a-z])(?:\((\d+)\))?/.exec(native.replace(' unsigned', '')) ?? [];
   if (type === 'integer') {
     const size = (BYTES[name] ?? 8) + (/unsigned|^bit\(64\)/.test(native) ? 1 : 0);

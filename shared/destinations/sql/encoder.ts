@@ -1,11 +1,12 @@
 import { ByteBuilder } from '../../formats/byte-builder.ts';
 import { NULL } from '../../formats/json-bytes.ts';
 import { BadRecord } from '../../records/records.ts';
+import { Misfit } from '../columns.ts';
 import { NULL_CELL } from './database.ts';
 import { compareCells, type Part, type Rejection } from './part.ts';
 import type { RecordReader, Slot } from './reader.ts';
 import type { Target } from './target.ts';
-import { Misfit, spell, toCell } from './values.ts';
+import { spell, toCell } from './values.ts';
 
 /** Of records. Small enough for any packet limit, and for the next part to be encoded while this one is written. */
 const PART_BYTES = 1 << 20;

@@ -5,10 +5,19 @@ import { bookDefinitions, createBooks, hasBooks } from './books.ts';
 import { createTables, tableDefinition } from './create.ts';
 import { type Database, tableLabel } from './database.ts';
 import type { TableSettings } from './settings.ts';
-import { findColumn, lacksColumn, noSuchTable, planTarget, type Target, targetName } from './target.ts';
+import {
+  findColumn,
+  lacksColumn,
+  noSuchTable,
+  planTarget,
+  requireDistinctTimes,
+  type Target,
+  targetName,
+} from './target.ts';
 import { Transfer } from './transfer.ts';
 
-function openSession(database: Database, settings: TableSettings, clock: Clock): RowSession {
+function openSession(database: Database, settings: TableSettings, timezone: string): RowSession {
+  const clock = new Clock(timezone);
   const schemasWithBooks = new Set<string>();
   const transfer = (target: Target, stream: RowStream): Transfer => new Transfer(database, target, stream, clock);
 
@@ -16,7 +25,9 @@ function openSession(database: Database, settings: TableSettings, clock: Clock):
   async function find(stream: RowStream): Promise<Target | undefined> {
     const { schema, name } = targetName(database, settings.table, stream);
     const table = await database.describe(schema, name);
-    return table && planTarget(database, settings, table, stream);
+    const target = table && planTarget(database, settings, table, stream);
+    if (target) requireDistinctTimes(target, stream, timezone);
+    return target;
   }
 
   /** The statement that creates the missing table, or an error if the job does not allow that. */
@@ -109,6 +120,5 @@ export function openTables(
   settings: TableSettings,
   { timezone }: RowOptions,
 ): RowDestination {
-  const clock = new Clock(timezone);
-  return { account, filesInFlight: 1, connect: async () => openSession(await connect(), settings, clock) };
+  return { account, filesInFlight: 1, connect: async () => openSession(await connect(), settings, timezone) };
 }

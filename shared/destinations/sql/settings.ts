@@ -1,9 +1,7 @@
 import { z } from 'zod';
-import { flag, integer, text } from '../../job/values.ts';
-import type { RowNeeds } from '../rows.ts';
+import { flag, integer, text, textList } from '../../job/values.ts';
+import { needsName, type RowNeeds } from '../rows.ts';
 import { commonDestinationKeys } from '../settings.ts';
-
-const columns = () => z.union([text().transform((column) => [column]), z.array(text()).min(1)]);
 
 /** The keys that the PostgreSQL and MySQL destinations share. */
 export const tableKeys = {
@@ -15,10 +13,10 @@ export const tableKeys = {
     .enum(['upsert', 'insert'])
     .default('upsert')
     .describe('`upsert` inserts or updates by key. `insert` only adds rows, and skips those whose key is there.'),
-  key: columns()
+  key: textList()
     .optional()
     .describe("The columns that tell the target's rows apart. Default: its primary key, or else the source's key."),
-  insertOnly: columns().optional().describe('Columns that are set when a row is inserted, and never updated.'),
+  insertOnly: textList().optional().describe('Columns that are set when a row is inserted, and never updated.'),
   createTables: flag().default(false).describe("Creates a missing table, with the source's columns and key."),
   batchSize: integer(1, 1_000_000).default(50_000).describe('The records in one transaction.'),
   connections: commonDestinationKeys.connections,
@@ -26,6 +24,20 @@ export const tableKeys = {
 
 export type TableSettings = z.output<z.ZodObject<typeof tableKeys>>;
 
-export function tableNeeds({ mode, batchSize }: TableSettings): RowNeeds {
-  return { inOrder: true, readsAhead: mode === 'upsert', settles: true, batchSize };
+export function tableNeeds({ table, mode, key, createTables, batchSize }: TableSettings): RowNeeds {
+  return {
+    inOrder: true,
+    readsAhead: mode === 'upsert',
+    settles: true,
+    batchSize,
+    rules: (supply) => [
+      needsName('table', table.includes('{table}'), supply),
+      [
+        'key',
+        // A table that is there may have a primary key among the fields.
+        mode === 'upsert' && !key && (supply.isText || (createTables && supply.keyless)),
+        'is needed, since these records have no key of their own. To append them, set destination.mode: insert.',
+      ],
+    ],
+  };
 }

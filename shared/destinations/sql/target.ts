@@ -1,4 +1,6 @@
+import { Info } from 'luxon';
 import { FerryError } from '../../errors.ts';
+import { columnName } from '../columns.ts';
 import type { RowStream } from '../rows.ts';
 import { type Column, type Database, type Table, tableLabel, tableSql } from './database.ts';
 import type { TableSettings } from './settings.ts';
@@ -21,9 +23,6 @@ export interface Target {
 
 const CURSOR_KINDS: Column['kind'][] = ['decimal', 'float', 'double', 'timestamp', 'local', 'date'];
 
-/** A nested field's column has `_` or `.` between its names. */
-export const columnName = (field: string): string => field.replaceAll('.', '_');
-
 export function findColumn(columns: Column[], field: string): Column | undefined {
   const loose = (name: string): string => columnName(name).toLowerCase();
   return columns.find(({ name }) => name === field) ?? columns.find(({ name }) => loose(name) === loose(field));
@@ -35,11 +34,6 @@ export function targetName(
   template: string,
   { table = '', sourceType }: Pick<RowStream, 'table' | 'sourceType'>,
 ): { schema: string | undefined; name: string } {
-  if (!table && template.includes('{table}')) {
-    throw new FerryError('usage', 'The source is not a table, so the target table has no default name.', {
-      next: 'Set destination.table.',
-    });
-  }
   const split = (name: string): [string | undefined, string] => {
     const [, schema, rest = ''] = /^(?:([^.]+)\.)?(.*)$/s.exec(name.replaceAll('"', '').replaceAll('`', '')) ?? [];
     return [schema, rest];
@@ -67,6 +61,18 @@ export function lacksColumn({ label }: Target, field: string): FerryError {
 
 const sameSet = (a: string[], b: string[]): boolean => a.length === b.length && a.every((name) => b.includes(name));
 const namesOf = (columns: Column[]): string[] => columns.map(({ name }) => name);
+
+/** Where clocks go back, two instants share a wall-clock time, and one row would replace the other. */
+export function requireDistinctTimes({ table, key, label }: Target, { fields }: RowStream, timezone: string): void {
+  const instants = fields.filter(({ type }) => type === 'timestamp');
+  const filled = instants.map(({ path }) => findColumn(table.columns, path.join('.')));
+  const column = key.find((one) => one.kind === 'local' && filled.includes(one));
+  if (!column || !Info.hasDST(timezone)) return;
+  const message = `The key column "${column.name}" of ${label} has no zone, and ${timezone} repeats an hour each year, so rows would replace each other.`;
+  throw new FerryError('refused', message, {
+    next: "Set the job's timezone to UTC, or make the column a timestamptz (PostgreSQL) or TIMESTAMP (MySQL).",
+  });
+}
 
 export function planTarget(database: Database, settings: TableSettings, table: Table, stream: RowStream): Target {
   const [label, sql] = [tableLabel(table), tableSql(database, table)];

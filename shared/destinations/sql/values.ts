@@ -1,15 +1,12 @@
-import type Big from 'big.js';
 import { readString, skipSpace, skipValue } from '../../formats/json-bytes.ts';
 import { toDecimal } from '../../formats/numbers.ts';
 import { type Clock, timeReader } from '../../formats/times.ts';
 import type { Field } from '../../sources/source.ts';
+import { Misfit, placesOf } from '../columns.ts';
 import type { ValueType } from './database.ts';
 
 // Turns a JSON value into the text that a column reads. Servers refuse most values that do not fit; the checks here
 // are for those that they would round, cut or guess at.
-
-/** Its message goes on from the name of a column. */
-export class Misfit extends Error {}
 
 export interface Spelling {
   server: 'postgres' | 'mysql';
@@ -21,12 +18,12 @@ export interface Spelling {
 const readTime = timeReader(undefined);
 const HEX = /^\\x[\da-f]*$/i;
 
+/** The problem goes on from the name of a column. */
 function misfit(problem: string): never {
   throw new Misfit(problem);
 }
 
 const shown = (text: string): string => (text.length > 40 ? `${text.slice(0, 40)}…` : text);
-const placesOf = ({ c, e }: Big): number => (c[0] === 0 ? -Infinity : c.length - e - 1);
 
 function number(text: string, { kind, limit }: ValueType): string {
   if (text === 'true' || text === 'false') return text === 'true' ? '1' : '0';

@@ -1,6 +1,7 @@
 import { FerryError } from '../../errors.ts';
 import type { Field } from '../../sources/source.ts';
 import { CHILD_NAME, type Column, PRECISIONS, type Precision, parseType } from '../../tdengine/columns.ts';
+import { columnName } from '../columns.ts';
 import type { TableSchema } from '../schema-lines.ts';
 import type { TdengineSettings } from './settings.ts';
 
@@ -24,7 +25,6 @@ const TEXT_BYTES = { value: 48_000, tag: 15_000 };
 const MAX_TEXT_BYTES = 4096;
 const KEY_TEXT_BYTES = 256;
 
-export const columnName = (field: string): string => field.replaceAll('.', '_');
 const nameOf = ({ path }: Field): string => path.join('.');
 const isTime = ({ type }: Field): boolean => ['timestamp', 'local', 'date'].includes(type);
 

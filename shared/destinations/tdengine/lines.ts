@@ -1,4 +1,5 @@
 import { skipSpace, skipValue } from '../../formats/json-bytes.ts';
+import { blocksOf } from '../lines.ts';
 
 /** A record's fields, each value as its JSON text, so that no digit is lost. */
 export type Members = Map<string, string>;
@@ -28,18 +29,17 @@ export function membersOf(json: string): Members {
   return members;
 }
 
-/** A file's lines, some megabytes at a time. A smaller file is thus known to be whole before any of it is written. */
+/** A file's lines, some megabytes at a time. */
 export async function* chunksOf(bytes: AsyncIterable<Buffer>): AsyncIterable<string[]> {
-  const linesOf = (whole: Buffer): string[] => whole.toString().split('\n').filter(Boolean);
-  let [held, size]: [Buffer[], number] = [[], 0];
-  for await (const chunk of bytes) {
-    size += chunk.length;
-    const end = size < CHUNK_BYTES ? 0 : chunk.lastIndexOf(0x0a) + 1;
-    if (end > 0) {
-      yield linesOf(Buffer.concat([...held, chunk.subarray(0, end)]));
-      [held, size] = [[], chunk.length - end];
-    }
-    held.push(chunk.subarray(end));
+  const held: Buffer[] = [];
+  const take = (): string[] => Buffer.concat(held.splice(0)).toString().split('\n').filter(Boolean);
+  let size = 0;
+  for await (const block of blocksOf(bytes)) {
+    held.push(block);
+    size += block.length;
+    if (size < CHUNK_BYTES) continue;
+    yield take();
+    size = 0;
   }
-  yield linesOf(Buffer.concat(held));
+  yield take();
 }

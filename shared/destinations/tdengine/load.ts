@@ -2,11 +2,11 @@ import { quoteText } from '../../tdengine/client.ts';
 import { CHILD_NAME, type Column } from '../../tdengine/columns.ts';
 import { textOf } from '../../tdengine/reply.ts';
 import { selectList } from '../../tdengine/schema.ts';
+import { Misfit } from '../columns.ts';
 import type { ApplyOptions } from '../rows.ts';
 import type { Members } from './lines.ts';
 import { MAX_STATEMENT_BYTES } from './statements.ts';
 import type { Point, Target } from './target.ts';
-import { Misfit } from './values.ts';
 
 /** Leaves room for a table's name and 4,096 column names of the greatest length. */
 const MAX_POINT_BYTES = MAX_STATEMENT_BYTES - 300_000;

@@ -3,10 +3,12 @@ import type { Finding } from '../../finding.ts';
 import type { Clock } from '../../formats/times.ts';
 import type { Client } from '../../tdengine/client.ts';
 import { textOf } from '../../tdengine/reply.ts';
+import { columnName } from '../columns.ts';
+import { checked } from '../lines.ts';
 import type { ApplyOptions, RowFile, RowSession } from '../rows.ts';
 import { SCHEMA_FIELD, SERIES_FIELD, TABLE_FIELD, type TableSchema } from '../schema-lines.ts';
-import { columnName, type Design, designTable } from './design.ts';
-import { chunksOf, membersOf } from './lines.ts';
+import { type Design, designTable } from './design.ts';
+import { chunksOf, type Members, membersOf } from './lines.ts';
 import { Load } from './load.ts';
 import { Progress, placeOf } from './progress.ts';
 import type { TdengineSettings } from './settings.ts';
@@ -25,6 +27,8 @@ interface Knowledge {
 
 /** Records that name their table were carried as files, and only their schema line says what their fields are. */
 const CARRIED: TableSchema = { sourceType: 'file', fields: [] };
+/** In the records of any other source, a field named like Ferry's own is just a field. */
+const LABELLING_SOURCES = ['tdengine', CARRIED.sourceType];
 
 export class TdengineSession implements RowSession {
   readonly #client: Client;
@@ -100,7 +104,7 @@ export class TdengineSession implements RowSession {
   }
 
   async *#statements(file: RowFile, known: Knowledge, { reject }: ApplyOptions): AsyncIterable<string> {
-    for await (const lines of chunksOf(file.bytes())) {
+    for await (const lines of chunksOf(checked(file))) {
       const loads = await this.#sort(file, lines, known.targets, async (name, design) => {
         return new Target(this.#client, name, design, await prepareTable(this.#client, name, design), this.#clock);
       });
@@ -123,16 +127,18 @@ export class TdengineSession implements RowSession {
     open: (name: string, design: Design) => Promise<Target | undefined>,
   ): Promise<Load[]> {
     const records = lines.map(membersOf);
+    const isLabelled = LABELLING_SOURCES.includes(file.sourceType);
+    const labelOf = (members: Members): string | undefined => (isLabelled ? members.get(TABLE_FIELD) : undefined);
     const names = new Map<string | undefined, string>();
     const nameFor = (json: string | undefined): string =>
       names.get(json) ?? (names.set(json, this.#tableName(json ? textOf(json) : file.table)).get(json) as string);
-    for (const members of records.filter((record) => record.has(SCHEMA_FIELD) && record.has(TABLE_FIELD))) {
-      const [name, schema] = [nameFor(members.get(TABLE_FIELD)), JSON.parse(members.get(SCHEMA_FIELD) as string)];
+    for (const members of records.filter((record) => record.has(SCHEMA_FIELD) && labelOf(record))) {
+      const [name, schema] = [nameFor(labelOf(members)), JSON.parse(members.get(SCHEMA_FIELD) as string)];
       targets.set(name, await open(name, designTable(this.#settings, schema)));
     }
     const loads = new Map<Target, Load>();
     for (const [index, members] of records.entries()) {
-      const label = members.get(TABLE_FIELD);
+      const label = labelOf(members);
       if (label && members.has(SCHEMA_FIELD)) continue;
       const name = nameFor(label);
       const schema = label && file.sourceType === CARRIED.sourceType ? CARRIED : file;
@@ -144,7 +150,7 @@ export class TdengineSession implements RowSession {
         loads.get(target) ?? new Load(target, schema === CARRIED || (key !== undefined && target.holds(key)));
       loads.set(target, load);
       const series = label && members.get(SERIES_FIELD);
-      members.delete(TABLE_FIELD);
+      if (label) members.delete(TABLE_FIELD);
       load.add(lines[index] as string, series ? membersOf(series) : members, Boolean(series));
     }
     return [...loads.values()];

@@ -1,10 +1,8 @@
 import { z } from 'zod';
-import { integer, text } from '../../job/values.ts';
+import { integer, text, textList } from '../../job/values.ts';
 import { checkConnection, tdengineConnectionKeys } from '../../tdengine/settings.ts';
-import type { RowNeeds } from '../rows.ts';
+import { needsName, type RowNeeds } from '../rows.ts';
 import { commonDestinationKeys } from '../settings.ts';
-
-const fieldList = () => z.union([text().transform((field) => [field]), z.array(text()).min(1)]);
 
 export const tdengineSettings = z
   .strictObject({
@@ -18,10 +16,10 @@ export const tdengineSettings = z
       .optional()
       .describe("The field for the table's first column. Default: a time in the source's key, or else the cursor."),
     childTable: text().optional().describe("The field that names a record's child table. Default: `tbname`."),
-    key: fieldList()
+    key: textList()
       .optional()
       .describe("The fields that tell records apart, so that a second one is an update. Default: the source's key."),
-    tags: fieldList()
+    tags: textList()
       .optional()
       .describe("The fields that a new super table has as tags. Default: a TDengine source's own."),
     precision: z
@@ -35,6 +33,20 @@ export const tdengineSettings = z
 
 export type TdengineSettings = z.output<typeof tdengineSettings>;
 
-export function tdengineNeeds({ batchSize }: TdengineSettings): RowNeeds {
-  return { inOrder: true, readsAhead: false, takesSchema: true, batchSize };
+export function tdengineNeeds({ table, batchSize }: TdengineSettings): RowNeeds {
+  return {
+    inOrder: true,
+    readsAhead: false,
+    takesSchema: true,
+    batchSize,
+    rules: (supply) => [
+      // Files that were exported with `files.schema` name their tables.
+      needsName('table', table.includes('{table}') && supply.sourceType !== 'file', supply),
+      [
+        'type',
+        supply.isText,
+        'A point needs a time, and a line of text has none. Set source.format: json, or add a hook.',
+      ],
+    ],
+  };
 }

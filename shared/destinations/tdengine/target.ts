@@ -4,9 +4,10 @@ import type { Client } from '../../tdengine/client.ts';
 import { type Column, nanosPerTick, spellerOf } from '../../tdengine/columns.ts';
 import { textOf } from '../../tdengine/reply.ts';
 import type { Database } from '../../tdengine/schema.ts';
-import { columnName, type Design } from './design.ts';
+import { columnName, Misfit } from '../columns.ts';
+import type { Design } from './design.ts';
 import { type Members, membersOf } from './lines.ts';
-import { type Literal, literalOf, Misfit } from './values.ts';
+import { type Literal, literalOf } from './values.ts';
 
 /** A record as SQL literals, each at its column's place. A column that the record lacks has none. */
 export interface Point {

@@ -1,15 +1,12 @@
-import type Big from 'big.js';
 import { toDecimal } from '../../formats/numbers.ts';
 import { type Clock, timeReader } from '../../formats/times.ts';
 import { quoteText } from '../../tdengine/client.ts';
 import { type Column, INTEGER_BITS, nanosPerTick, type Precision, spellType } from '../../tdengine/columns.ts';
+import { Misfit, placesOf } from '../columns.ts';
 import { toWellKnownText } from './geometry.ts';
 
 // Turns a JSON value into a SQL literal, the same one for every spelling of the value. The server fails a whole
 // statement for one value that is too large, and rounds one that is too fine, so each is checked here.
-
-/** Why a record cannot be stored, as a sentence with no full stop. */
-export class Misfit extends Error {}
 
 export type Literal = (json: string) => string;
 
@@ -19,7 +16,6 @@ const readTime = timeReader(undefined);
 
 const unquote = (json: string): string =>
   json[0] !== '"' ? json : json.includes('\\') ? JSON.parse(json) : json.slice(1, -1);
-const placesOf = ({ c, e }: Big): number => (c[0] === 0 ? 0 : c.length - e - 1);
 
 type Refuse = (problem: string) => never;
 

@@ -1,56 +1,33 @@
-import { expect, onTestFinished, test } from 'vitest';
-import { destinationSettings, openRowDestination } from '../../../shared/destinations/registry.ts';
+import { expect, test } from 'vitest';
+import { everyRowDestinationSuite } from '../../suites/every-row-destination.ts';
+import { rowRig } from '../../suites/row-rig.ts';
 import { scratchDatabase, scratchIndex } from '../../support/scratch.ts';
 import { call, family } from '../elasticsearch/support.ts';
 import { bulkRelay, contents, hitsOf, numbered, project, put, stored } from './support.ts';
 
-function rowFile(records, { second = 1, seq = 1, ...rest } = {}) {
-  const bytes = Buffer.from(records.map((one) => `${typeof one === 'string' ? one : JSON.stringify(one)}\n`).join(''));
-  const time = new Date(1_800_000_000_000 + second * 1000).toISOString();
-  return {
-    ...{ stream: 'job@1', sourceType: 'postgres', fields: [], key: ['n'], cursor: undefined, seq },
-    window: { job: 'job', number: second, kind: 'next', time, values: {} },
-    records: records.length,
-    async *bytes() {
-      // Chunks that end inside lines and characters.
-      const step = Math.max(7, bytes.length >> 4);
-      for (let at = 0; at < bytes.length; at += step) yield bytes.subarray(at, at + step);
-    },
-    ...rest,
-  };
-}
+const into = ({ url, name }) => ({ type: 'elasticsearch', url, index: name });
 
-/** A session with no pipeline around it. */
+everyRowDestinationSuite('elasticsearch', async () => {
+  const index = await scratchIndex({ mappings: { dynamic: false, properties: { v: { type: 'integer' } } } });
+  return {
+    settings: into(index),
+    stored: async () => (await hitsOf(index)).map(({ _id, _source }) => [_id, _source.name]),
+  };
+});
+
 async function rig(settings = {}) {
   const index = await scratchIndex();
-  const parsed = destinationSettings.parse({ type: 'elasticsearch', url: index.url, index: index.name, ...settings });
-  const session = await (await openRowDestination(parsed, { timezone: 'UTC' })).connect();
-  onTestFinished(() => session.close());
-  const rejected: { reason: string }[] = [];
-  const options = { signal: new AbortController().signal, reject: async (records) => void rejected.push(...records) };
-  return { index, session, rejected, apply: (records, more?) => session.apply(rowFile(records, more), options) };
+  return { index, ...(await rowRig({ ...into(index), ...settings }, { fields: [], key: ['n'], cursor: undefined })) };
 }
 
 const rows = (count) => Object.values(numbered(count));
 
-test('takes no file twice or late, and the last record of a key', async () => {
-  const { index, apply, session } = await rig({ maxBulkBytes: '200B' });
-  const first = [
-    { n: 1, v: 'a' },
-    { n: 2, v: 'a' },
-    { n: 3, v: 'a' },
-    { n: 2, v: 'é\t"😀' },
-  ];
-  await apply(first);
-  await apply([{ n: 1, v: 'newer' }], { second: 2, seq: 2 });
-  await apply([{ n: 1, v: 'earlier file' }], { second: 2 });
-  await apply(first);
+test('lets files overtake each other, and takes the last record of a key', async () => {
+  const { index, apply } = await rig({ maxBulkBytes: '200B' });
+  await apply([{ n: 1, v: 'newer' }], { seq: 2 });
+  await apply([1, 2, 3, 2].map((n, at) => ({ n, v: `${at}` })));
   await apply([{ n: 3, v: 'new ledger' }], { second: 9, stream: 'job@2' });
-  expect(await contents(index)).toEqual({ 1: { n: 1, v: 'newer' }, 2: first[3], 3: { n: 3, v: 'new ledger' } });
-  expect(await session.compare(rowFile([first[0], first[3], { n: 4 }]))).toEqual([
-    expect.stringMatching(/Document 1 in \S+ differs/),
-    expect.stringMatching(/Document 4 is missing/),
-  ]);
+  expect(await contents(index)).toEqual({ 1: { n: 1, v: 'newer' }, 2: { n: 2, v: '3' }, 3: { n: 3, v: 'new ledger' } });
 });
 
 test('keeps composite keys apart, and rejects each record that has no id or does not fit', async () => {
@@ -71,15 +48,9 @@ test('refuses records with no key, but gives log lines ids that a replay repeats
   expect(await hitsOf(index)).toHaveLength(4);
 });
 
-test('writes nothing of a damaged file, and all of one too large to hold', async () => {
+test('takes the last record of a key in a file too large to hold', async () => {
   const { index, apply } = await rig({ mapping: { dynamic: false } });
   const large = Array.from({ length: 10 }, (_, at) => ({ n: at % 9, at, text: 'x'.repeat(1e6) }));
-  async function* bytes() {
-    yield* rowFile(large).bytes();
-    throw new Error('damaged');
-  }
-  await expect(apply([], { bytes })).rejects.toThrow('damaged');
-  expect(await hitsOf(index)).toEqual([]);
   await apply(large);
   expect((await hitsOf(index)).map((hit) => hit._source.at).sort()).toEqual([1, 2, 3, 4, 5, 6, 7, 8, 9]);
 });

@@ -1,15 +1,31 @@
-// test/suites/row-destination.ts creates and reads SQL tables, so none of it can run on a topic. The duties that apply
-// are tried here: exact values, a replayed file, a restored ledger, rejected records, and `check`. Keys, versions,
-// foreign keys and table creation have no counterpart.
 import { afterAll, expect, onTestFinished, test } from 'vitest';
 import { mqttSettings } from '../../../shared/destinations/mqtt/settings.ts';
 import { startMosquitto } from '../../servers/mosquitto.ts';
+import { everyRowDestinationSuite } from '../../suites/every-row-destination.ts';
 import { window } from '../../support/output.ts';
 import { startProxy } from '../../support/proxy.ts';
-import { openSession, ownBroker, rowFile, subscribe } from './support.ts';
+import { destinationOn, openSession, ownBroker, subscribe } from './support.ts';
 
 const broker = await startMosquitto({ config: ['max_packet_size 2000', 'max_inflight_messages 5'] });
-afterAll(() => broker.stop());
+const roomy = await startMosquitto({ config: ['set_tcp_nodelay true'] });
+afterAll(() => Promise.all([broker.stop(), roomy.stop()]));
+
+everyRowDestinationSuite('mqtt', async () => {
+  const { received } = await subscribe(roomy);
+  const [seen, latest] = [new Set(), new Map()];
+  return {
+    settings: destinationOn(roomy, { topic: 'items/{record.v}' }),
+    isHidden: true,
+    // As a subscriber that drops copies by their ids.
+    async stored() {
+      for (const { id, text } of await received()) {
+        if (!seen.has(id)) latest.set(/"record":\{"id":(\d+)/.exec(text)[1], JSON.parse(text).record.name);
+        seen.add(id);
+      }
+      return [...latest];
+    },
+  };
+});
 
 const numbered = (count) => Array.from({ length: count }, (_, n) => ({ n }));
 const failure = (kind, message) => ({ kind, message: expect.stringMatching(message) });
@@ -67,15 +83,10 @@ test('every size is either delivered or rejected, and never costs the connection
   expect(rejected[0].reason).toMatch(/limit is 2000/);
 });
 
-test('nothing is sent of a file that is damaged or holds a record that stops the job', async () => {
+test('nothing is sent of a file that holds a record that stops the job', async () => {
   const { apply, received } = await begin();
   const stop = new Error('stop');
   await expect(apply([{}, { a: 'x'.repeat(3000) }], {}, { reject: () => Promise.reject(stop) })).rejects.toBe(stop);
-  async function* bytes() {
-    yield Buffer.from('{}\n');
-    throw stop;
-  }
-  await expect(apply([], { bytes })).rejects.toBe(stop);
   expect(await received()).toEqual([]);
 });
 
@@ -86,7 +97,7 @@ test('a forbidden topic fails with MQTT 5; with 3.1.1 it cannot, and check says 
   await apply([{ to: 'open' }]);
   const old = await openSession(broker, { topic: 'closed/x', protocol: '3.1.1' });
   await old.apply([{}]);
-  expect(await old.session.check(rowFile([]))).toContainEqual(expect.objectContaining({ level: 'warning' }));
+  expect(await old.check()).toContainEqual(expect.objectContaining({ level: 'warning' }));
   expect(await received()).toMatchObject([{ topic: 'open/x' }]);
 });
 
@@ -97,8 +108,8 @@ test('a broker that hangs up after a refusal still has its reason shown', async 
 });
 
 test('check names a field that the topic needs and the records lack', async () => {
-  const { session } = await openSession(broker, { topic: '{record.city}' });
-  const [reached, topic] = await session.check(rowFile([], { fields: [{ path: ['town'], type: 'text' }] }));
+  const { check } = await openSession(broker, { topic: '{record.city}' });
+  const [reached, topic] = await check({ fields: [{ path: ['town'], type: 'text' }] });
   expect(reached.message).toMatch(/5 messages in flight, of up to 2000 bytes/);
   expect(topic).toMatchObject({ level: 'failed', next: 'Use one of: town.' });
 });

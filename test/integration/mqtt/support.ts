@@ -1,7 +1,7 @@
 import { connectAsync } from 'mqtt';
 import { expect, onTestFinished } from 'vitest';
-import { destinationSettings, openRowDestination } from '../../../shared/destinations/registry.ts';
 import { type Broker, type MosquittoOptions, startMosquitto } from '../../servers/mosquitto.ts';
+import { rowRig } from '../../suites/row-rig.ts';
 import { window } from '../../support/output.ts';
 import { uniqueName } from '../../support/temp.ts';
 
@@ -39,25 +39,6 @@ export async function subscribe({ url, username, password }: Broker) {
   return { client, messages, received };
 }
 
-export function rowFile(records, more = {}) {
-  const bytes = Buffer.from(records.map((one) => `${typeof one === 'string' ? one : JSON.stringify(one)}\n`).join(''));
-  const step = Math.max(7, bytes.length >> 4);
-  return {
-    ...{ stream: 'job@1', sourceType: 'postgres', table: 'items', fields: [], key: undefined, cursor: undefined },
-    ...{ window, seq: 1, records: records.length },
-    async *bytes() {
-      for (let at = 0; at < bytes.length; at += step) yield bytes.subarray(at, at + step);
-    },
-    ...more,
-  };
-}
-
-export async function openSession(broker: Broker, settings = {}) {
-  const parsed = destinationSettings.parse(destinationOn(broker, settings));
-  const session = await (await openRowDestination(parsed, { timezone: 'UTC' })).connect();
-  onTestFinished(() => session.close());
-  const rejected: { name: string; reason: string }[] = [];
-  const usual = { signal: new AbortController().signal, reject: async (records) => void rejected.push(...records) };
-  const apply = (records, more = {}, options = {}) => session.apply(rowFile(records, more), { ...usual, ...options });
-  return { session, rejected, apply };
+export function openSession(broker: Broker, settings = {}) {
+  return rowRig(destinationOn(broker, settings), { fields: [], key: undefined, cursor: undefined, window });
 }

@@ -3,7 +3,7 @@ import { mysqlSql } from '../../servers/mariadb.ts';
 import { sql } from '../../servers/postgres.ts';
 import { mysqlUrl, postgresUrl } from '../../servers/shared.ts';
 import { rowDestinationSuite } from '../../suites/row-destination.ts';
-import { tableRig } from '../../suites/row-rig.ts';
+import { field, tableRig } from '../../suites/row-rig.ts';
 import { scratchDatabase } from '../../support/scratch.ts';
 import { scratchMysql } from '../../support/scratch-mysql.ts';
 import { uniqueName } from '../../support/temp.ts';
@@ -60,6 +60,17 @@ it('rejects what MySQL would take for another value', async () => {
   await apply(values.map((value, id) => ({ id, ...value })));
   expect(await rows('(select id, y, e from items) t')).toEqual([[5, 2026, '7']]);
   expect(rejected).toHaveLength(5);
+});
+
+it('refuses a key in which the instants of a repeated hour would meet', async () => {
+  const database = await scratchMysql();
+  const points = ['00', '01'].map((hour) => ({ ts: `2026-10-25T${hour}:30:00Z` }));
+  const file = { sourceType: 'tdengine', fields: [field('ts', 'timestamp')], key: ['ts'], cursor: 'ts' };
+  const shifting = await tableRig('mysql', database, { createTables: true }, 'Europe/Berlin');
+  await expect(shifting.apply(points, file)).rejects.toThrow(/"ts" .* repeats an hour/);
+  const steady = await tableRig('mysql', database, {}, 'Asia/Shanghai');
+  await steady.apply(points, file);
+  expect(await steady.rows()).toHaveLength(2);
 });
 
 it("moves times between instants and wall clocks in the job's zone", async () => {

@@ -1,38 +1,28 @@
-import { expect, it, onTestFinished } from 'vitest';
-import { defineJob } from '../../../index.ts';
-import { destinationSettings, openRowDestination } from '../../../shared/destinations/registry.ts';
+import { expect, it } from 'vitest';
 import { SqlError } from '../../servers/tdengine/tokens.ts';
+import { everyRowDestinationSuite } from '../../suites/every-row-destination.ts';
+import { field, rowRig } from '../../suites/row-rig.ts';
 import { scratchDatabase } from '../../support/scratch.ts';
 import { jobFor, METERS, ownDouble, START, scratch } from './support.ts';
 
-const field = (name, type, more = {}) => ({ path: [name], type, ...more });
 const point = (n, more = {}) => ({ tbname: 'd1', at: new Date(START + n), volts: n, ...more });
 
-function rowFile(records, more) {
-  const lines = records.map((one) => `${typeof one === 'string' ? one : JSON.stringify(one)}\n`);
-  const fields = [field('at', 'timestamp', { cursor: true })];
-  const window = { number: 1, time: '2026-01-01T00:00:00Z' };
-  const bytes = () => [Buffer.from(lines.join(''))];
-  return { stream: 'job@1', sourceType: 'postgres', table: 'meters', seq: 1, fields, window, bytes, ...more };
-}
+everyRowDestinationSuite('tdengine', async () => {
+  const { settings, sql } = await scratch();
+  await sql('create table $.items (ts timestamp, id bigint primary key, v int, name varchar(4000))');
+  return { settings, stored: () => sql('select id, name from $.items') };
+});
 
-async function rig({ settings }, more = {}) {
-  const parsed = destinationSettings.parse({ ...settings, ...more });
-  const session = await (await openRowDestination(parsed, { timezone: 'Asia/Shanghai' })).connect();
-  onTestFinished(() => session.close());
-  const rejected = [];
-  const options = { signal: new AbortController().signal, reject: async (records) => void rejected.push(...records) };
-  return { rejected, apply: (records, file = {}) => session.apply(rowFile(records, file), options) };
-}
+const USUAL = { table: 'meters', fields: [field('at', 'timestamp', { cursor: true })], key: undefined };
+const rig = ({ settings }, more = {}) => rowRig({ ...settings, ...more }, USUAL, 'Asia/Shanghai');
 
-it('takes no file twice or late, from whichever worker', async () => {
+it('sets a tag that another worker changed, and leaves a column that a record lacks', async () => {
   const database = await scratch();
   await database.sql(METERS);
   const keyed = { key: ['tbname', 'at'] };
   const [first, second] = [await rig(database, keyed), await rig(database, keyed)];
   await first.apply([point(1, { site: 'a' })]);
   await second.apply([point(1, { volts: 2, site: 'b' })], { seq: 2 });
-  await first.apply([point(1, { site: 'a' })]);
   expect(await database.sql('select volts, site from $.meters')).toEqual([['2', 'b']]);
   // This worker last saw the tag as "a".
   await first.apply([{ ...point(1, { site: 'a' }), volts: undefined }], { seq: 3 });
@@ -143,13 +133,16 @@ it('makes a super table of SQL rows, and keeps those that share a time apart by 
   ]);
 });
 
-it('refuses what it cannot place: on load where the job file shows it', async () => {
+it('does not let a field of a SQL row choose its table', async () => {
+  const database = await scratch();
+  await database.sql('create table $.meters (ts timestamp, `_table` varchar(9))');
+  await (await rig(database)).apply([{ at: START, _table: 'orders' }]);
+  expect(await database.sql('select `_table` from $.meters')).toEqual([['orders']]);
+});
+
+it('refuses what it cannot place', async () => {
   const double = await ownDouble();
   const database = await scratch(null, double);
-  const source = { type: 'elasticsearch', url: 'http://127.0.0.1:1', index: 'a' };
-  await expect(async () => defineJob('a', { source, destination: database.settings })).rejects.toThrow(
-    /destination.table.*needs a name/,
-  );
   const { apply } = await rig(database);
   await expect(apply([{ id: 1 }], { fields: [field('id', 'integer')] })).rejects.toThrow(/set destination.time/);
   await expect(apply([{ _table: 'meters' }], { sourceType: 'file' })).rejects.toMatchObject({

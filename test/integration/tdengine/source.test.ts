@@ -64,6 +64,20 @@ it('fills a PostgreSQL table, keyed by child table and time', async () => {
   ]);
 });
 
+it('gives a created SQL table the types that hold its values', async () => {
+  const [{ settings, sql }, database] = [await scratch(), await scratchDatabase()];
+  await sql(
+    'create table $.t (ts timestamp, big bigint unsigned, raw varbinary(8))',
+    `insert into $.t values (${START}, 18446744073709551615, '\\x00ff')`,
+  );
+  await (
+    await jobFor({ source: settings, destination: { type: 'postgres', url: database.url, createTables: true } })
+  ).run();
+  expect(await database.sql('select big, raw from t')).toEqual([
+    { big: '18446744073709551615', raw: Buffer.from([0, 255]) },
+  ]);
+});
+
 it('cuts one instant by the composite key, and skewed times in few queries', async () => {
   const double = await ownDouble();
   const { settings, sql } = await scratch('', double);
