@@ -7,7 +7,7 @@ import { MANIFEST } from '../shared/hosts/aws/deployment.ts';
 import { branchesOf, choicesOf, jobForm } from '../shared/job/form.ts';
 import type { Outline } from '../shared/job/outline.ts';
 import type { Job } from '../shared/job/schema.ts';
-import { type DeployedJob, packageJob } from './jobs.ts';
+import { type DeployedJob, packageJob, readsSource } from './jobs.ts';
 
 /** A package's files by name. */
 export type Bundle = Map<string, Uint8Array>;
@@ -22,7 +22,10 @@ function unusedAdapters(step: Step, outlines: Outline[]): Record<string, string[
       // `ftps` is in the folder `ftp`.
       .filter((type) => !used.some((one) => one.startsWith(type)));
   return {
-    sources: unused('source', step === 'upload' ? [] : outlines.map(({ sourceType }) => sourceType)),
+    sources: unused(
+      'source',
+      outlines.flatMap((outline) => (readsSource(step, outline) ? [outline.sourceType] : [])),
+    ),
     destinations: unused(
       'destination',
       step === 'upload' ? outlines.map(({ destinationType }) => destinationType) : [],
@@ -38,7 +41,7 @@ function optionalImports(step: Step, outlines: Outline[]): Record<string, boolea
   return {
     '@aws-sdk/client-secrets-manager': services.includes('secretsmanager'),
     '@aws-sdk/client-ssm': services.includes('ssm'),
-    '../formats/index.ts': step !== 'upload',
+    '../formats/index.ts': outlines.some((outline) => readsSource(step, outline)),
     './pgp.ts': some(({ files }) => files?.pgp),
     './parquet.ts': some(({ files }) => /parquet|\$\{/i.test(files?.format ?? '')),
     './postgres-lookup.ts': some(({ databases }) => databases),

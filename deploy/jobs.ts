@@ -20,13 +20,19 @@ export interface DeployedJob {
   forStep: Record<Step, { file: JobFile; outline: Outline }>;
 }
 
-/** The sections that a function never connects with. */
-const UNUSED: Record<Step, string[]> = {
-  plan: ['destination'],
-  slice: ['destination', 'webhook'],
-  upload: ['source', 'webhook'],
-};
 const WITHHELD = 'withheld-from-this-function';
+
+/** `upload` does so only for an update in place, which reads a document again when it has changed meanwhile. */
+export function readsSource(step: Step, { settings }: Outline): boolean {
+  const { type, mode = '' } = settings.destination as { type: string; mode?: string };
+  return step !== 'upload' || (type === 'elasticsearch' && /update|\$\{/.test(mode));
+}
+
+/** The sections that a function never connects with. */
+function unusedSections(step: Step, outline: Outline): string[] {
+  const used = { source: readsSource(step, outline), destination: step === 'upload', webhook: step === 'plan' };
+  return Object.entries(used).flatMap(([section, isUsed]) => (isUsed ? [] : [section]));
+}
 
 /** Puts a stand-in that the schema accepts in place of each secret in these sections. */
 function withholdSecrets(original: JobFile, sections: string[]): JobFile {
@@ -50,12 +56,13 @@ function withholdSecrets(original: JobFile, sections: string[]): JobFile {
 
 export async function loadDeployedJobs(path: string): Promise<DeployedJob[]> {
   return (await loadJobFiles(path)).map((file) => {
+    const outline = outlineOf(file);
     const view = (step: Step): DeployedJob['forStep'][Step] => {
-      const own = withholdSecrets(file, UNUSED[step]);
+      const own = withholdSecrets(file, unusedSections(step, outline));
       return { file: own, outline: outlineOf(own) };
     };
     const forStep = { plan: view('plan'), slice: view('slice'), upload: view('upload') };
-    return { name: file.name, file, outline: outlineOf(file), forStep };
+    return { name: file.name, file, outline, forStep };
   });
 }
 

@@ -17,7 +17,7 @@ const ACCESS: Record<Step, { read: string[]; write: string[]; remove: string[] }
   upload: {
     read: ['ledger', 'commits', 'staged', 'accounts'],
     write: ['ledger', 'accounts', 'backup', 'quarantine'],
-    remove: ['staged'],
+    remove: ['staged', 'keys'],
   },
 };
 

@@ -10,11 +10,12 @@ import { createIndex } from '../../support/scratch.ts';
 import { uniqueName } from '../../support/temp.ts';
 import { DAY, MINUTE, setUp, upTo } from './fixture.ts';
 
-const [ftp, index] = await Promise.all([startVsftpd(), createIndex()]);
+const [ftp, index, readings] = await Promise.all([startVsftpd(), createIndex(), createIndex()]);
+const searchSecret = uniqueName();
 const ftpSecret = uniqueName();
 const rowsSecret = uniqueName();
 const partnerBucket = uniqueName().replace('_', '-');
-afterAll(() => Promise.all([ftp.stop(), index.drop()]));
+afterAll(() => Promise.all([ftp.stop(), index.drop(), readings.drop()]));
 
 const { aws, jobs, moto, sftp, database } = await setUp(
   {
@@ -41,6 +42,12 @@ const { aws, jobs, moto, sftp, database } = await setUp(
       transform: { set: { from: '${file:note.txt}', kept: '$${{file:as-it-is}}' } },
       files: { maxRecords: 10, doneMarker: '{job}_{time:yyyyMMddHHmmss}.done' },
     },
+    backfill: {
+      source: { type: 'elasticsearch', url: `\${secret:${searchSecret}}`, index: readings.name },
+      cursor: undefined,
+      transform: { set: { filled: true } },
+      destination: { type: 'elasticsearch', url: readings.url, mode: 'update' },
+    },
     late: {},
     rows: { destination: { type: 'postgres', url: `\${secret:${rowsSecret}}`, table: 'copy', key: ['id'] } },
     parquet: { files: { format: 'parquet' } },
@@ -50,7 +57,7 @@ const { aws, jobs, moto, sftp, database } = await setUp(
     bucket: { destination: { type: 's3', url: `s3://${partnerBucket}/in` } },
   },
   {
-    secrets: { [ftpSecret]: ftp.password },
+    secrets: { [ftpSecret]: ftp.password, [searchSecret]: readings.url },
     files: {
       'jobs/note.txt': 'from a file',
       'lib/double.ts': 'export const double = (n: number): number => n * 2;',
@@ -205,6 +212,20 @@ describe('the packaged functions', () => {
     await putSecrets({ [rowsSecret]: database.url }, moto.options);
     await aws.idle();
     expect(await database.sql('table copy order by id')).toEqual(await database.sql('table rows order by id'));
+  });
+
+  it('update a document in place that changed after it was read', async () => {
+    await readings.request('PUT', '/_doc/1?refresh=true', { n: 1 });
+    let change: Promise<unknown> | undefined;
+    aws.deliver = async (step, event) => {
+      if (step === 'upload') change ??= readings.request('PUT', '/_doc/1?refresh=true', { n: 2 });
+      await change;
+      return aws.lambda.invoke(step, event);
+    };
+    await invoke({ job: 'backfill' });
+    await aws.idle();
+    expect(await readings.request('GET', '/_source/1')).toEqual({ n: 2, filled: true });
+    expect(await jobs.backfill.status()).toMatchObject({ undelivered: { windows: 0 }, problems: [] });
   });
 
   it('hold a library that a job loads on demand', async () => {

@@ -106,6 +106,8 @@ describe('the template', () => {
     ]);
     expect(who('s3:PutObject', `${bucket}/commits/x`)).toEqual(['slice']);
     expect(who('s3:GetObject', `${bucket}/staged/x`)).toEqual(['slice', 'upload']);
+    // Closing a window clears the keys that a dead attempt left.
+    expect(who('s3:DeleteObject', `${bucket}/keys/x`)).toContain('upload');
     expect(who('s3:DeleteObject', `${bucket}/quarantine/x`)).toEqual([]);
     expect(who('s3:PutObject', 'arn:aws:s3:::theirs/in/x')).toEqual(['upload']);
     expect(who('s3:PutObject', 'arn:aws:s3:::theirs/out/x')).toEqual([]);
