@@ -152,7 +152,9 @@ export async function runJob(options: RunOptions): Promise<RunResult> {
   const plans = open === 'next' || open === 'behind';
   failures.push(
     ...status.problems.filter(({ about }) => plans || !PLANNING_PROBLEMS.includes(about)),
-    ...status.losses.filter(({ at }) => Date.parse(at) >= startedAt),
+    ...status.losses
+      .filter(({ at }) => Date.parse(at) >= startedAt)
+      .map(({ message }): Failure => ({ message, kind: 'refused' })),
   );
   const { windows, files } = status.undelivered;
   if (failures.length === 0 && (windows + files > 0 || worker.signal.aborted)) {

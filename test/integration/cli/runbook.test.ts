@@ -4,7 +4,9 @@ import { createServer } from 'node:http';
 import { join } from 'node:path';
 import { json } from 'node:stream/consumers';
 import { expect, onTestFinished, test } from 'vitest';
+import { runJob } from '../../../index.ts';
 import { startSftp } from '../../servers/sftp.ts';
+import { logs } from '../../unit/file/support.ts';
 import { ids, project } from './support.ts';
 
 test('a folder that refuses files is one problem, worded alike on each try, until a retry', async () => {
@@ -26,7 +28,7 @@ test('a folder that refuses files is one problem, worded alike on each try, unti
   expect(job.delivered()).toEqual(ids(1, 5));
 });
 
-test('a job whose reference cannot be read tells its webhook once, and again when it recovers', async () => {
+async function webhook() {
   const posts: unknown[] = [];
   const server = createServer(async (request, response) => {
     posts.push(await json(request));
@@ -34,9 +36,14 @@ test('a job whose reference cannot be read tells its webhook once, and again whe
   }).listen(0, '127.0.0.1');
   onTestFinished(() => void server.close());
   await once(server, 'listening');
+  return { posts, url: `http://127.0.0.1:${server.address().port}/` };
+}
+
+test('a job whose reference cannot be read tells its webhook once, and again when it recovers', async () => {
+  const { posts, url } = await webhook();
   const job = await project({ webhook: '${env:HOOK_URL}' });
   const file = join(job.cwd, '.env');
-  const [hook, database] = [`HOOK_URL=http://127.0.0.1:${server.address().port}/\n`, readFileSync(file, 'utf8')];
+  const [hook, database] = [`HOOK_URL=${url}\n`, readFileSync(file, 'utf8')];
   writeFileSync(file, hook);
   expect([(await job.run('run')).code, (await job.run('run')).code]).toEqual([2, 2]);
   writeFileSync(file, hook + database);
@@ -45,4 +52,19 @@ test('a job whose reference cannot be read tells its webhook once, and again whe
     { event: 'failed', text: expect.stringContaining('ORDERS_URL is not set') },
     { event: 'recovered' },
   ]);
+});
+
+test('the webhook hears of lines that were rotated away unread', async () => {
+  const { posts, url } = await webhook();
+  const log = logs({}, { webhook: url });
+  const run = () => runJob(log.job(), { state: join(log.root, 'state') });
+  log.append('app.log', 'a\n');
+  await run();
+  log.append('app.log', 'lost\n');
+  log.rotate();
+  log.append('app.log', 'b\n');
+  log.rotate();
+  log.remove('app.log.2');
+  await run();
+  expect(posts).toMatchObject([{ event: 'failed', text: expect.stringMatching(/app\.log.*is gone/) }]);
 });
