@@ -55,18 +55,13 @@ async function endOutageWait({ ledger, worker }: LedgerContext): Promise<boolean
   return outage !== undefined;
 }
 
-async function sendAgain(context: Context, names: string[]): Promise<string[]> {
-  const changes: string[] = [];
-  for (const name of names) {
-    if (/^\d{1,9}$/.test(name)) {
-      const opened = await resend(context, { window: Number(name) });
-      changes.push(opened ? `queued window ${name} again` : `window ${name} has no files`);
-    } else {
-      if ((await settleUnconfirmed(context, [name], 'resend')).length === 0) await resend(context, { file: name });
-      changes.push(`queued ${name} again`);
-    }
+async function sendAgain(context: Context, name: string): Promise<string> {
+  if (/^\d{1,9}$/.test(name)) {
+    const opened = await resend(context, { window: Number(name) });
+    return opened ? `queued window ${name} again` : `window ${name} has no files`;
   }
-  return changes;
+  if ((await settleUnconfirmed(context, [name], 'resend')).length === 0) await resend(context, { file: name });
+  return `queued ${name} again`;
 }
 
 export async function retry(path: string, options: Options): Promise<number> {
@@ -87,17 +82,25 @@ export async function retry(path: string, options: Options): Promise<number> {
     // Before any change, so that a missing secret leaves the ledger as it was.
     const job = send || resending ? await resolve(file) : undefined;
     const changes: string[] = [];
-    if (options.abandon !== undefined) changes.push(...(await abandon(ledger, options.abandon, options.yes)));
-    for (const name of options.confirm ?? []) changes.push(...(await confirm(ledger, name)));
-    const prepare = async (context: Context): Promise<unknown> =>
-      changes.push(...(await sendAgain(context, options.resend ?? [])));
+    // At once, so that a change shows before the sending that it leads to, and also if a later one fails.
+    const tell = (made: string[]): void => {
+      for (const change of made) {
+        changes.push(change);
+        if (!options.json) print(`${file.name}: ${printable(change)}`);
+      }
+    };
+    if (options.abandon !== undefined) tell(await abandon(ledger, options.abandon, options.yes));
+    for (const name of options.confirm ?? []) tell(await confirm(ledger, name));
+    const prepare = async (context: Context): Promise<void> => {
+      for (const name of options.resend ?? []) tell([await sendAgain(context, name)]);
+    };
     const released = targeted ? [] : (await pMap(ledgers, releaseFiles, { concurrency: 8 })).flat();
-    if (released.length > 0) changes.push(`released ${amount(released.length, 'file')}`);
+    if (released.length > 0) tell([`released ${amount(released.length, 'file')}`]);
     if (!job || !send) {
       if (job)
         await withContext(job, store, (context) => prepare(table === undefined ? context : context.member(table)));
       const waits = targeted ? [] : await pMap(ledgers, endOutageWait, { concurrency: 8 });
-      if (waits.includes(true)) changes.push('ended the wait for the partner');
+      if (waits.includes(true)) tell(['ended the wait for the partner']);
       return { exitCode: 0, changes };
     }
     signal ??= stopSignal();
@@ -106,7 +109,6 @@ export async function retry(path: string, options: Options): Promise<number> {
   }
 
   return forEachJob(files, options, work, ({ changes, run }, { name }) => {
-    print(...changes.map((change) => `${name}: ${printable(change)}`));
     if (run && (run.delivered.files > 0 || run.exitCode !== 0)) printSummary(run);
     else if (changes.length === 0) print(`${name}: nothing to retry`);
     else if (!run) print(`${name}: the next run or tick does the rest; --send does it from this machine`);
