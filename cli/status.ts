@@ -83,7 +83,8 @@ function show(status: FullStatus, store: Store): void {
   );
 }
 
-function describeSending({ path, state, at, confirmed, window, records, bytes, sha256 }: SentFile): string[] {
+function describeSending(file: SentFile): string[] {
+  const { path, state, at, confirmed, window, records, rejected, bytes, sha256 } = file;
   const verdict = state === 'delivered' || state === 'unconfirmed' ? state : 'not yet delivered';
   return [
     `${printable(path)}: ${paint(state === 'delivered' ? 'green' : 'red', verdict)}${confirmed ? ', as confirmed by hand' : ''}`,
@@ -91,7 +92,7 @@ function describeSending({ path, state, at, confirmed, window, records, bytes, s
       ...(at ? [['at', ago(at)]] : []),
       ['job', window.job],
       ['window', `${window.number} ${describeRange(window)}${window.kind === 'next' ? '' : `, ${window.kind}`}`],
-      ['records', records.toLocaleString('en-US')],
+      ['records', records.toLocaleString('en-US') + (rejected ? `, ${rejected} of them quarantined` : '')],
       ['bytes', bytes.toLocaleString('en-US')],
       ['sha256', sha256],
     ]),
@@ -102,8 +103,8 @@ async function lookUp(files: JobFile[], store: Store, name: string, { json, tabl
   const ledgers = (await Promise.all(files.map((file) => ledgersOf(file, store, table)))).flat();
   const found = (await pMap(ledgers, (ledger) => findFile(ledger, name), { concurrency: 4 })).flat();
   const exitCode = found[0]?.state === 'delivered' ? 0 : 1;
-  const sendings = found.map(({ path, state, at, window, records, bytes, sha256 }) => {
-    return { path, state, at: at && new Date(at).toISOString(), records, bytes, sha256, window };
+  const sendings = found.map(({ path, state, at, window, records, rejected, bytes, sha256 }) => {
+    return { path, state, at: at && new Date(at).toISOString(), records, rejected, bytes, sha256, window };
   });
   if (json) printJson({ exitCode, file: name, sendings });
   else if (found.length > 0) print(...found.flatMap(describeSending));

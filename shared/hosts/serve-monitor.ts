@@ -103,7 +103,9 @@ export async function startMonitor(listen: string, jobs: string[]): Promise<Moni
     url: `http://${bound.family === 'IPv6' ? `[${bound.address}]` : bound.address}:${bound.port}`,
     onEvent(job, event) {
       if (event.type === 'staged') quarantined.labels(job).inc(event.counts.quarantined);
+      if (event.type === 'rejected') quarantined.labels(job).inc(event.records);
       if (event.type !== 'delivered') return;
+      quarantined.labels(job).inc(event.rejected ?? 0);
       records.labels(job).inc(event.records);
       bytes.labels(job).inc(event.bytes);
       files.labels(job).inc();

@@ -4,7 +4,7 @@ import { rowNeeds } from '../destinations/registry.ts';
 import { FerryError } from '../errors.ts';
 import type { Finding } from '../finding.ts';
 import type { Context } from '../pipeline/context.ts';
-import { checkIdentity } from '../pipeline/plan/identity.ts';
+import { checkIdentity, layoutChange } from '../pipeline/plan/identity.ts';
 import { checkDatabases } from '../records/index.ts';
 import { checkPartner, checkTarget } from './check-destination.ts';
 import { membersOf } from './context.ts';
@@ -16,7 +16,8 @@ export type AreaFinding = Finding & { area: Area };
 
 const SAMPLE_RECORDS = 100;
 
-async function* checkState({ store, ledger, job }: Context): AsyncIterable<Finding> {
+async function* checkState(context: Context): AsyncIterable<Finding> {
+  const { store, ledger, job } = context;
   const key = `checks/${job.name}/${randomBytes(6).toString('hex')}.json`;
   await store.put(key, Buffer.from('{}'), undefined);
   const second = await store.put(key, Buffer.from('[]'), undefined);
@@ -26,7 +27,10 @@ async function* checkState({ store, ledger, job }: Context): AsyncIterable<Findi
       next: 'Keep the state on S3 itself, or in a local directory.',
     });
   }
-  const { position, tables } = await ledger.head();
+  const head = await ledger.head();
+  const change = layoutChange(context, head);
+  if (change) throw change;
+  const { position, tables } = head;
   yield ok(`${store.location} can be written${tables ? '' : `; the job is at ${position ?? 'the start'}`}.`);
 }
 
@@ -63,7 +67,8 @@ async function* checkFiles(context: Context): AsyncIterable<Finding> {
     };
   }
   const tried = read === 0 ? 'There is no record to try the format on.' : `A sample of ${read} can be written.`;
-  yield ok(files.names[0] ? `${tried} The next file is named like ${files.names[0]}.` : tried);
+  const named = files.names[0] ? ` The next file is named like ${files.names[0]}.` : '';
+  yield { ...ok(tried + named), untried: read === 0 || undefined };
 }
 
 async function collect(area: Area, steps: AsyncIterable<Finding>): Promise<AreaFinding[]> {
@@ -85,7 +90,7 @@ async function checkMember(context: Context): Promise<AreaFinding[]> {
     if (rowNeeds(destination)) findings.push(...(await collect('destination', checkTarget(context))));
   }
   if (table === undefined) return findings;
-  const noteworthy = findings.filter(({ level }) => level !== 'ok');
+  const noteworthy = findings.filter(({ level, untried }) => level !== 'ok' || untried);
   const shown: AreaFinding[] = noteworthy.length > 0 ? noteworthy : [{ area: 'source', ...ok('Ready.') }];
   return shown.map((finding) => ({ ...finding, message: `${table}: ${finding.message}` }));
 }

@@ -5,7 +5,8 @@ import type { JobFile } from '../job/tree.ts';
 import type { Store } from '../ledger/store.ts';
 import { commandFor } from '../pipeline/command.ts';
 import { recentWindows, type WindowSummary } from '../pipeline/history.ts';
-import { inspect, type JobStatus, type Problem } from '../pipeline/status.ts';
+import type { Problem } from '../pipeline/problems.ts';
+import { inspect, type JobStatus } from '../pipeline/status.ts';
 import { OVERDUE_MS } from '../pipeline/timing.ts';
 import { ledgersOf } from './context.ts';
 

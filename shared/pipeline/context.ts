@@ -11,6 +11,7 @@ import type { WindowHooks } from '../records/hooks.ts';
 import { openCatalog, openSource } from '../sources/registry.ts';
 import type { Catalog, Description, Source } from '../sources/source.ts';
 import type { PipelineEvent, Report } from './events.ts';
+import { withoutSchemaLines } from './schema.ts';
 import type { Queue } from './tasks.ts';
 import { Partner } from './upload/partner.ts';
 import type { Worker } from './worker.ts';
@@ -122,7 +123,7 @@ export function openContext(options: ContextOptions): Context {
     return {
       ...ledger,
       ...{ job, queue, partner, target, link, member, catalog, source, description, close },
-      report: (event) => options.report({ ...event, table: job.table }),
+      report: (event) => options.report({ ...withoutSchemaLines(event), table: job.table }),
       output: lazy(async () => (await import('../formats/index.ts')).openOutput(job, await description())),
       hooks: lazy(async () => (job.hooks ? (await records()).loadWindowHooks(job) : {})),
     };

@@ -1,8 +1,8 @@
 import pMap, { pMapIterable } from 'p-map';
 import type { Counts, WindowInfo } from '../formats/output.ts';
 import type { Delivery, DeliveryFile, Head, WindowRecord } from '../ledger/records.ts';
-import { type LedgerContext, memberLedger } from './context.ts';
-import { findOpen, totalOf } from './window.ts';
+import type { LedgerContext } from './context.ts';
+import { findOpen, totalOf, writtenIn } from './window.ts';
 
 const WINDOWS_AT_ONCE = 32;
 
@@ -50,13 +50,22 @@ export async function filesOf({ ledger }: LedgerContext, { info, slices }: Windo
   return (await pMap(numbered, read, { concurrency: 8 })).flat();
 }
 
+/** The records that a row destination turned away. Only a window with a quarantine has its receipts read. */
+async function rejectedIn(context: LedgerContext, window: WindowRecord): Promise<number> {
+  const { ledger, store } = context;
+  if ((await store.list(ledger.keys.folder('quarantine', window.info.number))).length === 0) return 0;
+  return (await filesOf(context, window)).reduce((sum, { rejected = 0 }) => sum + rejected, 0);
+}
+
 /** Newest first. Rechecks that found nothing are left out. */
 export async function recentWindows(context: LedgerContext, most: number): Promise<WindowSummary[]> {
   const head = await context.ledger.head();
   const summaries: WindowSummary[] = [];
-  for await (const { info, slices, numbered, closedAt } of windowsOf(context, head)) {
+  for await (const window of windowsOf(context, head)) {
+    const { info, slices, numbered, closedAt } = window;
     const sum = (name: keyof Counts): number => totalOf(slices, ({ counts }) => counts[name]);
     if (info.kind === 'late' && closedAt !== undefined && sum('read') === 0) continue;
+    const rejected = await rejectedIn(context, window);
     summaries.push({
       ...info,
       state:
@@ -64,9 +73,9 @@ export async function recentWindows(context: LedgerContext, most: number): Promi
       counts: {
         read: sum('read'),
         added: sum('added'),
-        written: sum('written'),
+        written: writtenIn(slices) - rejected,
         dropped: sum('dropped'),
-        quarantined: sum('quarantined'),
+        quarantined: sum('quarantined') + rejected,
       },
       files: numbered,
       bytes: totalOf(slices, ({ bytes }) => bytes),
@@ -85,10 +94,6 @@ export function hasName({ path }: { path: string }, name: string): boolean {
 export async function findFile(context: LedgerContext, name: string): Promise<SentFile[]> {
   const found: SentFile[] = [];
   const head = await context.ledger.head();
-  for (const table of head.tables ?? []) {
-    const own = await findFile(memberLedger(context, table), name);
-    if (own.length > 0) return own;
-  }
   const windows = windowsOf(context, head);
   for await (const files of pMapIterable(windows, (window) => filesOf(context, window), {
     concurrency: WINDOWS_AT_ONCE,

@@ -8,8 +8,9 @@ import type { PlanTask, SliceTask, Task, UploadTask } from './tasks.ts';
 import { busyDelay } from './timing.ts';
 import { upload as uploadSlice } from './upload/index.ts';
 
-export { type Context, type LedgerContext, memberLedger, openContext, openLedger } from './context.ts';
-export { inspect, type JobStatus, type Problem } from './status.ts';
+export { type Context, openContext, openLedger } from './context.ts';
+export type { Problem } from './problems.ts';
+export { inspect, type JobStatus } from './status.ts';
 export type { Planned };
 
 // A task names a job, or one of its tables as `JOB/TABLE`. The context is always the job's own.

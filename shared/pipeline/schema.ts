@@ -6,12 +6,21 @@ import type { Counts, OpenFile } from '../formats/output.ts';
 import type { Job } from '../job/schema.ts';
 import type { Slice, WindowRecord } from '../ledger/records.ts';
 import type { Context } from './context.ts';
+import type { PipelineEvent } from './events.ts';
 import { hashKeys } from './slice/keys.ts';
+import { SCHEMA_SLICE } from './window.ts';
 
 // Records say nothing of an empty table, an empty series or a tag that changed. When any of that is new, a window
 // begins with one more slice, whose files hold the table's definition and all its series.
 
-export const schemaSlice = (): Slice => ({ id: 'schema', state: 'waiting', records: 0, schema: true });
+export const schemaSlice = (): Slice => ({ id: SCHEMA_SLICE, state: 'waiting', records: 0, schema: true });
+
+/** The ledger counts the lines of those files, to check them. To the host they are no records. */
+export function withoutSchemaLines(event: PipelineEvent): PipelineEvent {
+  if (!('slice' in event) || event.slice !== SCHEMA_SLICE) return event;
+  if (event.type === 'staged') return { ...event, counts: { ...event.counts, written: 0 } };
+  return event.type === 'delivered' ? { ...event, records: 0 } : event;
+}
 
 export async function sendsSchema({ job, source }: Context): Promise<boolean> {
   return job.files.schema || Boolean(rowNeeds(job.destination)?.takesSchema && (await source()).series);

@@ -7,7 +7,7 @@ import { dataSlices } from './window.ts';
 const JOINED_RECORDS = 100_000;
 const SPANS_PER_LOOKBACK = 24;
 
-export function addTallies(a: Tally | undefined, b: Tally | undefined): Tally | undefined {
+function addTallies(a: Tally | undefined, b: Tally | undefined): Tally | undefined {
   if (!a || !b) return undefined;
   const names = Object.keys({ ...a, ...b });
   return Object.fromEntries(names.map((name) => [name, String(BigInt(a[name] ?? 0) + BigInt(b[name] ?? 0))]));

@@ -1,4 +1,5 @@
-import type { JobStatus, Problem } from './status.ts';
+import type { Problem } from './problems.ts';
+import type { JobStatus } from './status.ts';
 
 const NAMED_TABLES = 3;
 

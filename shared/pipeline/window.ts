@@ -7,6 +7,7 @@ import type { Context, LedgerContext } from './context.ts';
 import type { SliceRef, SliceTask } from './tasks.ts';
 
 export const END_SLICE = 'end';
+export const SCHEMA_SLICE = 'schema';
 
 export function findOpen(head: Head, number: number): OpenWindow | undefined {
   return head.open.find((entry) => entry.number === number);
@@ -23,6 +24,14 @@ export function recordSlices(window: WindowRecord): Slice[] {
 
 export function totalOf(slices: Slice[], pick: (result: NonNullable<Slice['result']>) => number): number {
   return slices.reduce((sum, { result }) => sum + (result ? pick(result) : 0), 0);
+}
+
+/** The lines of a schema are no records. */
+export function writtenIn(slices: Slice[]): number {
+  return totalOf(
+    slices.filter(({ id }) => id !== SCHEMA_SLICE),
+    ({ counts }) => counts.written,
+  );
 }
 
 export function scopeOf(window: WindowRecord, slice: Range & Pick<Slice, 'part' | 'span'>): Scope {

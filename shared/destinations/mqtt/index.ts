@@ -11,7 +11,8 @@ const UNTRIED = 'The right to publish was not tried, since subscribers would rec
 function judgeTopic(topic: Topic, { fields, open }: RowFile): Finding {
   const known = fields.map(({ path }) => path.join('.'));
   const missing = topic.fields.find((name) => !known.some((field) => `${name}.`.startsWith(`${field}.`)));
-  if (open || missing === undefined) return { level: 'ok', message: `Messages go to ${topic}. ${UNTRIED}.` };
+  if (open || missing === undefined)
+    return { level: 'ok', message: `Messages go to ${topic}. ${UNTRIED}.`, untried: true };
   const message = `destination.topic names the field "${missing}", which the records lack.`;
   return { level: 'failed', message, next: `Use one of: ${known.join(', ')}.` };
 }

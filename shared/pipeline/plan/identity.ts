@@ -1,4 +1,5 @@
-import { FerryError } from '../../errors.ts';
+import { FerryError, toFailure } from '../../errors.ts';
+import { tablesOf } from '../../job/members.ts';
 import type { Head } from '../../ledger/records.ts';
 import { commandFor } from '../command.ts';
 import type { Context } from '../context.ts';
@@ -25,4 +26,29 @@ export async function checkIdentity(context: Context, head: Head): Promise<Recor
   throw new FerryError('usage', `The job changed under its position ${head.position}: ${changes.join('; ')}.`, {
     next: `Undo the change, or say where to go on from: ${commandFor(context, 'position', '--set', head.position)}`,
   });
+}
+
+/** A job and its tables have separate ledgers: a switch between them would send all again, and strand what is open. */
+export function layoutChange({ job }: Context, head: Head): FerryError | undefined {
+  if (!tablesOf(job)) {
+    if (!head.tables?.length) return undefined;
+    return new FerryError('usage', 'The job has run with source.tables and has none now, so it would start over.', {
+      next: 'Undo the change: source.tables may name a single table. To start over, give the job file a new name.',
+    });
+  }
+  if (head.position === undefined && head.open.length === 0) return undefined;
+  const at = head.position === undefined ? '' : ` to ${head.position}`;
+  return new FerryError('usage', `The job has run${at} without source.tables, and each table would start over.`, {
+    next: 'Undo the change. Or, once all is delivered, give the job file a new name and say where a table goes on from: ferry position JOB --table NAME --set VALUE',
+  });
+}
+
+/** Notes the failure too, for `status` and the webhook. */
+export async function checkLayout(context: Context, head: Head): Promise<void> {
+  const error = layoutChange(context, head);
+  if (!error) return;
+  await context.ledger.editHead((current) => {
+    current.lastPlan = { at: context.worker.now(), failure: toFailure(error) };
+  });
+  throw error;
 }

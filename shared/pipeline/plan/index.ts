@@ -5,11 +5,13 @@ import { type Context, reportFailure } from '../context.ts';
 import type { PlanTask } from '../tasks.ts';
 import { PROMPT_RETRIES_MS } from '../timing.ts';
 import { uniqueId } from '../worker.ts';
+import { checkLayout } from './identity.ts';
 import { planManual } from './manual.ts';
 import { countLeftOut, isStagingFull, planNext } from './next.ts';
 import { prune } from './prune.ts';
 import { recheck } from './recheck.ts';
 import { redrive } from './redrive.ts';
+import { mayCatchUp } from './tables.ts';
 
 /** A window as `plan` left it. `records` is an estimate. */
 export interface Planned extends WindowInfo {
@@ -36,6 +38,7 @@ async function promptly<T>({ worker }: Context, work: (isRetry: boolean) => Prom
  */
 export async function plan(context: Context, task: PlanTask): Promise<Planned | undefined> {
   const known = await context.ledger.head();
+  await checkLayout(context, known);
   // Pruning comes first: it frees the space that a full disk needs for all else. If it fails, open work still goes on.
   const pruning = task.open === 'next' || task.open === 'behind' ? prune(context, known) : undefined;
   await pruning?.catch(() => {});
@@ -43,8 +46,8 @@ export async function plan(context: Context, task: PlanTask): Promise<Planned | 
   await pruning;
   const { open } = task;
   if (typeof open === 'object') return promptly(context, () => planManual(context, open));
-  if (task.open === 'none') return undefined;
-  if (head.paused || (task.open === 'behind' && !head.behind)) return undefined;
+  if (open === 'none' || head.paused) return undefined;
+  if (open === 'behind' && !(head.behind && (await mayCatchUp(context)))) return undefined;
 
   const notes: PlanNotes = { at: context.worker.now() };
   let planned: Planned | undefined;

@@ -104,12 +104,49 @@ function isTracked(
   return to === next.horizon.to || toDateTime(to, job.timezone).toMillis() > worker.now() - lookback;
 }
 
+/** Gives the edit that moves a head past the window. That refuses a head which has moved on since `seen` was read. */
+function advancer(
+  context: Context,
+  seen: Head,
+  next: NextWindow,
+  facts: Pick<Head, 'identity' | 'cursorKind' | 'schema'>,
+): (current: Head) => boolean {
+  const { job, worker } = context;
+  const { range, indices, horizon } = next;
+  return (current) => {
+    // A source's own state may move on while the position stays, and an older one must not replace it.
+    if (horizon.pieces && !isDeepStrictEqual(current.memo, seen.memo)) return false;
+    if (current.position !== seen.position || current.paused || !hasRoom(job, current)) return false;
+    Object.assign(current, facts, { timezone: job.timezone, memo: horizon.memo, behind: next.behind });
+    noteLosses(current, horizon.losses, worker.now());
+    if (!next.moves) return true;
+    current.position = range.to;
+    if (next.pieces.length === 0 && job.cursor && isTracked(context, facts.cursorKind, next, range.to)) {
+      const [since, { lookback }] = [worker.now(), job.cursor];
+      const empty = { id: `empty/${range.to}`, ...range, indices, keys: [], records: 0, tally: {} };
+      addSpan(current, { ...empty, since, until: since + lookback }, lookback);
+    }
+    return true;
+  };
+}
+
+/** The window's own slices, and those past its end for a destination that reads ahead. */
+async function slicesOf(context: Context, kind: CursorKind | undefined, next: NextWindow): Promise<Slice[]> {
+  const { job } = context;
+  const { range, indices, pieces } = next;
+  const readsAhead = job.cursor && range.to !== undefined && !next.behind && rowNeeds(job.destination)?.readsAhead;
+  const ahead = readsAhead ? await cutWindow(context, { from: range.to, indices }, false) : [];
+  return toSlices([...pieces, ...ahead]).map((slice, index) =>
+    index < pieces.length ? { ...slice, tracked: isTracked(context, kind, next, slice.to) } : { ...slice, ahead: true },
+  );
+}
+
 export async function planNext(
   context: Context,
   head: Head,
   task: PlanTask,
 ): Promise<{ planned?: Planned | undefined; heldBy?: Horizon['heldBy'] }> {
-  const { job, ledger, worker } = context;
+  const { job, ledger } = context;
   const { id } = task;
   const repeated = await findRequested(context, head, id);
   if (repeated) return { planned: repeated, heldBy: head.lastPlan?.heldBy };
@@ -127,51 +164,22 @@ export async function planNext(
   }
 
   const next = await findNextWindow(context, head, task.mayWait);
-  const { range, indices, horizon } = next;
+  const { indices, horizon } = next;
   const schema = await digestSchema(context);
   const lead = schema === undefined || schema === head.schema ? [] : [schemaSlice()];
-  const advance = (current: Head): boolean => {
-    // A source's own state may move on while the position stays, and an older one must not replace it.
-    if (horizon.pieces && !isDeepStrictEqual(current.memo, head.memo)) return false;
-    if (current.position !== head.position || current.paused || !hasRoom(job, current)) return false;
-    Object.assign(current, {
-      identity,
-      cursorKind,
-      timezone: job.timezone,
-      memo: horizon.memo,
-      schema,
-      behind: next.behind,
-    });
-    noteLosses(current, horizon.losses, worker.now());
-    if (!next.moves) return true;
-    current.position = range.to;
-    if (next.pieces.length === 0 && job.cursor && isTracked(context, cursorKind, next, range.to)) {
-      const [since, { lookback }] = [worker.now(), job.cursor];
-      const empty = { id: `empty/${range.to}`, ...range, indices, keys: [], records: 0, tally: {} };
-      addSpan(current, { ...empty, since, until: since + lookback }, lookback);
-    }
-    return true;
-  };
-  const readsAhead = job.cursor && range.to !== undefined && !next.behind && rowNeeds(job.destination)?.readsAhead;
-  const ahead = readsAhead ? await cutWindow(context, { from: range.to, indices }, false) : [];
-  if (lead.length + next.pieces.length + ahead.length === 0 && !job.files.empty) {
+  const advance = advancer(context, head, next, { identity, cursorKind, schema });
+  const slices = [...lead, ...(await slicesOf(context, cursorKind, next))];
+  if (slices.length === 0 && !job.files.empty) {
     await ledger.editHead(advance);
     return { heldBy: horizon.heldBy };
   }
-  const slices = toSlices([...next.pieces, ...ahead]).map((slice, index) =>
-    index < next.pieces.length
-      ? { ...slice, tracked: isTracked(context, cursorKind, next, slice.to) }
-      : { ...slice, ahead: true },
-  );
-  const claim = (current: Head): Slice[] | undefined =>
-    advance(current) ? structuredClone([...lead, ...slices]) : undefined;
   const planned = await openWindow(context, head, {
     kind: 'next',
     range: next.shown,
     id,
     indices,
     described: next.described,
-    claim,
+    claim: (current) => (advance(current) ? structuredClone(slices) : undefined),
   });
   return { planned, heldBy: horizon.heldBy };
 }

@@ -3,6 +3,7 @@ import type { Delivery, Head, OpenWindow } from '../../ledger/records.ts';
 import type { Context } from '../context.ts';
 import type { PlanTask, SliceTask, UploadTask } from '../tasks.ts';
 import { OVERDUE_MS } from '../timing.ts';
+import { isSettled } from '../upload/files.ts';
 import { readWindow } from '../window.ts';
 
 type Work = SliceTask | UploadTask;
@@ -28,7 +29,7 @@ async function probeOf(context: Context, staged: OpenWindow[], mode: PlanTask['r
       const delivery = await ledger.read<Delivery>(ledger.keys.delivery(task.window, task.slice));
       if (delivery?.parked) continue;
       tasks.push(task);
-      const unsent = !delivery || delivery.files.some(({ state }) => state !== 'delivered' && state !== 'unconfirmed');
+      const unsent = !delivery || delivery.files.some((file) => !isSettled(file));
       if (task.type === 'upload' && unsent && delivery) return tasks;
     }
   }

@@ -1,8 +1,9 @@
 import { FerryError, toFailure } from '../../errors.ts';
-import { chooseTables, memberName, tablesOf } from '../../job/members.ts';
+import { chooseTables, memberName, parseMemberName, tablesOf } from '../../job/members.ts';
 import type { Head, PlanNotes } from '../../ledger/records.ts';
-import { type Context, reportFailure } from '../context.ts';
+import { type Context, openLedger, reportFailure } from '../context.ts';
 import type { PlanTask } from '../tasks.ts';
+import { checkLayout } from './identity.ts';
 
 const MAX_TABLES = 5000;
 
@@ -35,7 +36,9 @@ export async function findTables(context: Context): Promise<{ chosen: string[]; 
 
 /** Makes sure that a table which a person named is one of the job's, and that the job's ledger lists it. */
 export async function enrol(context: Context, table: string): Promise<void> {
-  if ((await context.ledger.head()).tables?.includes(table)) return;
+  const head = await context.ledger.head();
+  await checkLayout(context, head);
+  if (head.tables?.includes(table)) return;
   const { chosen } = tablesOf(context.job) ? await findTables(context) : { chosen: [] as string[] };
   if (!chosen.includes(table)) {
     throw new FerryError('usage', `"${table}" is not one of the job's tables.`, {
@@ -51,10 +54,19 @@ function list({ ledger }: Context, tables: string[]): Promise<Head> {
   });
 }
 
+/** A table catches up by tasks of its own, which must end once the job is paused or no longer takes the table. */
+export async function mayCatchUp({ job, store, worker }: Context): Promise<boolean> {
+  if (job.table === undefined) return true;
+  const whole = { ...job, name: parseMemberName(job.name).job, table: undefined };
+  if (chooseTables(tablesOf(whole) ?? [], [job.table]).chosen.length === 0) return false;
+  return !(await openLedger(whole, store, worker).ledger.head()).paused;
+}
+
 /** Finds the job's tables afresh and hands the task on to each. One that has gone still finishes what it began. */
 export async function planTables(context: Context, task: PlanTask): Promise<void> {
   const { job, ledger, queue, worker } = context;
   let head = await ledger.head();
+  await checkLayout(context, head);
   let chosen: string[] = [];
   if (typeof task.open === 'object') {
     ({ chosen } = await findTables(context));

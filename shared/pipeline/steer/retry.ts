@@ -3,10 +3,11 @@ import { FerryError } from '../../errors.ts';
 import { keyIn } from '../../ledger/keys.ts';
 import type { Delivery, DeliveryFile, Slice, WindowRecord } from '../../ledger/records.ts';
 import { commandFor, rangeFlags } from '../command.ts';
-import { type Context, type LedgerContext, memberLedger } from '../context.ts';
+import type { Context, LedgerContext } from '../context.ts';
 import { filesOf, findFile, hasName, type SentFile } from '../history.ts';
 import type { Planned } from '../plan/index.ts';
 import { openWindow } from '../plan/open.ts';
+import { isSettled } from '../upload/files.ts';
 import { END_SLICE, findOpen, readWindow } from '../window.ts';
 
 // These only change the ledger. The next run or tick does the sending.
@@ -31,7 +32,6 @@ async function editDeliveries(context: LedgerContext, edit: (delivery: Delivery)
     }
   }
   if (windows.size > 0) await markDue(context, windows);
-  for (const table of head.tables ?? []) paths.push(...(await editDeliveries(memberLedger(context, table), edit)));
   return paths;
 }
 
@@ -46,7 +46,7 @@ export function releaseFiles(context: LedgerContext): Promise<string[]> {
   return editDeliveries(context, (delivery) => {
     if (!delivery.retry) return [];
     Object.assign(delivery, { parked: undefined, retry: undefined });
-    return delivery.files.filter(({ state }) => state !== 'delivered' && state !== 'unconfirmed');
+    return delivery.files.filter((file) => !isSettled(file));
   });
 }
 

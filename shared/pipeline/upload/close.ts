@@ -8,7 +8,7 @@ import { noteLosses } from '../losses.ts';
 import { shelve } from '../plan/prune.ts';
 import { trackWindow } from '../spans.ts';
 import type { Task } from '../tasks.ts';
-import { dataSlices, editWindow, findOpen, readWindow, sendSlices, totalOf } from '../window.ts';
+import { dataSlices, editWindow, findOpen, readWindow, sendSlices, totalOf, writtenIn } from '../window.ts';
 import { settleRows } from './publish-rows.ts';
 
 async function planIfBehind({ job, queue }: Context, behind: boolean | undefined): Promise<void> {
@@ -105,7 +105,7 @@ async function releaseNext(context: Context, open: OpenWindow[]): Promise<void> 
 export async function closeWindow(context: Context, entry: OpenWindow, window: WindowRecord): Promise<void> {
   const { job, ledger, worker } = context;
   const { info } = window;
-  const records = totalOf(window.slices, ({ counts }) => counts.written);
+  const records = writtenIn(window.slices);
   if (window.closedAt === undefined) {
     await settleRows(context, window);
     const { afterWindow } = await context.hooks();

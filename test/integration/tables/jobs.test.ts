@@ -2,6 +2,10 @@ import { appendFileSync, readdirSync, readFileSync, writeFileSync } from 'node:f
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, it } from 'vitest';
+import { openStore } from '../../../shared/hosts/state.ts';
+import { defineJob } from '../../../shared/job/load.ts';
+import { ledgerOf, withContext } from '../../../shared/operations/context.ts';
+import { plan } from '../../../shared/pipeline/index.ts';
 import { ferry, repository } from '../../support/ferry.ts';
 import { scratchIndex } from '../../support/scratch.ts';
 import { tempFolder } from '../../support/temp.ts';
@@ -137,6 +141,7 @@ it('reports what does not fit in check, run, status and verify, and holds up no 
   expect(await rowsOf(target, 'select * from narrow_copy')).toEqual([]);
   job.write({ onBadRecord: 'quarantine' });
   expect((await job.call('retry')).stdout).toMatch(/1 record quarantined/);
+  expect(await job.exits(0, 'status', '--table', 'narrow')).toMatch(/delivered +1 +1 +#+ .*, 1 quarantined/);
   expect(await rowsOf(target, 'select * from narrow_copy')).toEqual([['1', 'one']]);
   const kept = readdirSync(job.cwd, { recursive: true, encoding: 'utf8' }).filter((path) => /rejected-/.test(path));
   expect(kept.map((path) => JSON.parse(readFileSync(join(job.cwd, path), 'utf8')).record)).toEqual([
@@ -204,4 +209,57 @@ it('appends the lines of a growing file once', async () => {
     ['2', 'info'],
     ['9007199254740993', 'info'],
   ]);
+});
+
+/** A job from the tables `a` and `b` to a folder, after its first run. */
+async function exported(choice) {
+  const source = await scratch.postgres();
+  await source.sql(
+    'create table a (id int primary key); create table b (id int primary key); insert into a values (1)',
+  );
+  const out = tempFolder();
+  const settings = (chosen) => ({
+    source: { ...at(source), ...chosen },
+    cursor: { field: 'id' },
+    destination: { type: 'directory', path: out },
+  });
+  const job = project(settings(choice));
+  await job.exits(0, 'run');
+  return { source, job, settings, names: () => readdirSync(out) };
+}
+
+it.each([
+  [{ table: 'a' }, { tables: ['a', 'b'] }],
+  [{ tables: ['a', 'b'] }, { table: 'a' }],
+])('refuses a change from %j to %j, which would send everything again', async (before, after) => {
+  const { job, settings, names } = await exported(before);
+  job.write(settings(after));
+  expect(await job.exits(1, 'check')).toContain('would start over');
+  expect(await job.exits(2, 'run')).toContain('would start over');
+  expect(await job.exits(1, 'status')).toContain('would start over');
+  job.write();
+  await job.exits(0, 'run');
+  expect(names()).toHaveLength(1);
+});
+
+it("shows a table's file once, and what check could not try on an empty table", async () => {
+  const { job, names } = await exported({ tables: '*' });
+  expect(JSON.parse((await job.call('status', names()[0], '--json')).stdout).sendings).toHaveLength(1);
+  expect(await job.exits(0, 'check')).toMatch(/a: Ready.*b: There is no record to try/s);
+});
+
+it("ends a table's catching up when the job is paused, or leaves the table out", async () => {
+  const { source, job, settings } = await exported({ tables: '*' });
+  await source.sql('insert into a values (2)');
+  const store = await openStore(join(job.cwd, '.ferry'));
+  await ledgerOf({ name: 'job/a', file: '' }, store).ledger.editHead((head) => Object.assign(head, { behind: true }));
+  const catchUp = (tables) =>
+    withContext(defineJob('job', settings({ tables })), store, (context) =>
+      plan(context, { type: 'plan', job: 'job/a', open: 'behind', redrive: 'overdue' }),
+    );
+  expect(await catchUp(['*', '!a'])).toBeUndefined();
+  await job.exits(0, 'position', '--pause');
+  expect(await catchUp('*')).toBeUndefined();
+  await job.exits(0, 'position', '--resume');
+  expect(await catchUp('*')).toMatchObject({ from: '1', to: '2' });
 });

@@ -189,7 +189,7 @@ it('checks, runs and verifies from the command line', async () => {
   const command = (name) => ferry([name, 'copy.yml'], { cwd });
   expect(await command('check')).toMatchObject({ code: 0 });
   await expect(target.sql('describe $.meters')).rejects.toThrow(/Database not exist/);
-  expect(await command('run')).toMatchObject({ code: 0 });
+  expect(await command('run')).toMatchObject({ code: 0, stdout: expect.stringContaining('delivered 2 records') });
   await target.sql(`insert into $.d1 values (${START}, 0)`, `delete from $.d1 where ts = ${START + 1}`);
   const { code, stdout } = await command('verify');
   expect(stdout).toMatch(/00:00:00Z of "meters" differs in volts.*lacks point tbname=d1, ts=2026-01-01T00:00:00.001Z/s);
