@@ -2,6 +2,7 @@ import { readFileSync } from 'node:fs';
 import querystring from 'node:querystring';
 import type { SslOptions } from 'mysql2';
 import { FerryError, messageOf } from '../errors.ts';
+import { defaultTls, type TlsMode, tlsModeOf } from '../tls.ts';
 
 export interface Address {
   host: string;
@@ -10,6 +11,7 @@ export interface Address {
   user: string;
   password: string;
   database: string;
+  tls: TlsMode;
   ssl: SslOptions | undefined;
   allowPublicKeyRetrieval: boolean;
 }
@@ -48,25 +50,29 @@ export function addressOf(text: string, ca: string | undefined): Address {
     options[option] = value;
   }
   const mode = options.mode && plain(options.mode);
-  const off = mode === undefined ? !(ca || options.ca || options.cert) : /^(disabled?|false|0)$/.test(mode);
-  const verified = mode !== 'noverify';
+  const host = url.hostname.replace(/^\[|\]$/g, '') || 'localhost';
+  const isStated = mode !== undefined || ca || options.ca || options.cert;
+  const tls = isStated ? tlsModeOf(mode) : options.socket ? 'off' : defaultTls(host);
+  const verified = tls === 'verified';
   return {
-    host: url.hostname.replace(/^\[|\]$/g, '') || 'localhost',
+    host,
     port: Number(url.port || 3306),
     socketPath: options.socket,
     user: querystring.unescape(url.username),
     password: querystring.unescape(url.password),
     database: querystring.unescape(url.pathname.slice(1)),
     allowPublicKeyRetrieval: /^(true|1)$/i.test(options.fetchKey ?? ''),
-    ssl: off
-      ? undefined
-      : {
-          ca: ca ?? readPem(options.ca),
-          cert: readPem(options.cert),
-          key: readPem(options.key),
-          rejectUnauthorized: verified,
-          verifyIdentity: verified,
-        },
+    tls,
+    ssl:
+      tls === 'off'
+        ? undefined
+        : {
+            ca: ca ?? readPem(options.ca),
+            cert: readPem(options.cert),
+            key: readPem(options.key),
+            rejectUnauthorized: verified,
+            verifyIdentity: verified,
+          },
   };
 }
 

@@ -1,6 +1,7 @@
 import { connect, type Socket } from 'node:net';
 import mysql from 'mysql2';
-import type { FerryError } from '../errors.ts';
+import { codeOf, type FerryError } from '../errors.ts';
+import type { TlsMode } from '../tls.ts';
 import { type Address, addressOf } from './address.ts';
 import { connectError, statementError } from './errors.ts';
 import { Session } from './session.ts';
@@ -11,7 +12,8 @@ export interface Server {
   name: string;
   host: string;
   database: string;
-  encrypted: boolean;
+  /** `offered` turns to `off` once the server has said that it has no TLS. */
+  readonly tls: TlsMode;
   /** A session from the pool, or a `FerryError`. The caller must `release` it. */
   connect(): Promise<Session>;
   /** Lends a session, and turns what `work` throws into a `FerryError`. */
@@ -38,10 +40,10 @@ export function openServer(
   settings: Pick<ConnectionSettings, 'url'> & Partial<ConnectionSettings>,
   { connections, application, setup = [] }: ServerOptions,
 ): Server {
-  const address = addressOf(settings.url, settings.ca);
-  const { host, port, socketPath, database, ssl } = address;
+  const { tls, ...address } = addressOf(settings.url, settings.ca);
+  const { host, port, socketPath, database } = address;
   const name = `MySQL at ${socketPath ?? `${host}:${port}`}/${database}`;
-  const pool = mysql.createPool({
+  const options: mysql.PoolOptions = {
     ...address,
     stream: () => openSocket(address),
     connectionLimit: connections,
@@ -51,15 +53,21 @@ export function openServer(
     flags: ['-IGNORE_SPACE'],
     // The server's limit on prepared statements is shared by all its clients.
     maxPreparedStatements: 32,
-  });
+  };
+  const pool = mysql.createPool(options);
+  let plainPool: mysql.Pool | undefined;
   const ready = new WeakSet<object>();
+
+  function withoutTls(error: unknown): Promise<mysql.PoolConnection> {
+    if (tls !== 'offered' || codeOf(error) !== 'HANDSHAKE_NO_SSL_SUPPORT') return Promise.reject(error);
+    plainPool ??= mysql.createPool({ ...options, ssl: undefined });
+    return borrow(plainPool);
+  }
 
   async function open(): Promise<Session> {
     let session: Session | undefined;
     try {
-      const connection = await new Promise<mysql.PoolConnection>((resolve, reject) => {
-        pool.getConnection((error, lent) => (error ? reject(error) : resolve(lent)));
-      });
+      const connection = await borrow(plainPool ?? pool).catch(withoutTls);
       session = new Session(connection, settings.stallTimeout ?? 300_000);
       if (ready.has(connection)) return session;
       // A broken connection fails the statement that uses it; the event would end the process.
@@ -78,7 +86,9 @@ export function openServer(
     name,
     host: socketPath ?? host,
     database,
-    encrypted: ssl !== undefined,
+    get tls() {
+      return plainPool ? 'off' : tls;
+    },
     connect: open,
     async use(work) {
       const session = await open();
@@ -92,11 +102,17 @@ export function openServer(
     },
     explain: (error) => statementError(name, error),
     // Idle sockets keep no process alive, so the server's goodbye is not waited for.
-    close: async () => pool.end(() => {}),
+    async close() {
+      for (const each of [pool, plainPool]) each?.end(() => {});
+    },
   };
 }
 
-function openSocket({ host, port, socketPath }: Address): Socket {
+function borrow(pool: mysql.Pool): Promise<mysql.PoolConnection> {
+  return new Promise((resolve, reject) => pool.getConnection((error, lent) => (error ? reject(error) : resolve(lent))));
+}
+
+function openSocket({ host, port, socketPath }: Omit<Address, 'tls'>): Socket {
   if (socketPath) return connect(socketPath);
   const socket = connect({ host, port, noDelay: true, keepAlive: true, keepAliveInitialDelay: 30_000 });
   // The driver gives TLS no name for an IP address, and Node would then check the certificate against "localhost".

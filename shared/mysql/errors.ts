@@ -14,6 +14,7 @@ const ADVICE: [RegExp, string][] = [
   [/RSA public key/, 'Add ?sslmode=require to the URL or, on a network that you trust, ?allowPublicKeyRetrieval=true.'],
   [/insecure transport/, 'Add ?sslmode=require to the URL.'],
   [/NO_SSL_SUPPORT/, 'Turn on TLS at the server, or put sslmode=disable in the URL.'],
+  [/HANDSHAKE_SSL_ERROR/, 'Allow TLS 1.2 or later at the server, or put sslmode=disable in the URL.'],
   [/ER_ACCESS_DENIED/, 'Check the user and password in the URL, and whether the account needs ?sslmode=require.'],
   [/ER_BAD_DB|ER_DBACCESS/, "Check the name of the database in the URL, and the account's grants."],
   [/ER_CON_COUNT|TOO_MANY_USER|USER_LIMIT/, 'Lower connections, or raise the limit at the server.'],

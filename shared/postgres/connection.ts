@@ -1,6 +1,7 @@
 import { readFileSync } from 'node:fs';
 import pg from 'pg';
 import { codeOf, type ErrorKind, FerryError, messageOf } from '../errors.ts';
+import { defaultTls, type TlsMode, tlsModeOf } from '../tls.ts';
 import type { ConnectionSettings } from './settings.ts';
 
 export interface Server {
@@ -8,7 +9,8 @@ export interface Server {
   pool: pg.Pool;
   /** `PostgreSQL at host:port/database`, for messages. */
   name: string;
-  encrypted: boolean;
+  /** `offered` turns to `off` once the server has said that it has no TLS. */
+  readonly tls: TlsMode;
   host: string;
   /** A client from the pool, or a `FerryError`. */
   connect(): Promise<pg.PoolClient>;
@@ -20,8 +22,9 @@ export function openServer(
   settings: Pick<ConnectionSettings, 'url'> & Partial<ConnectionSettings>,
   { connections, application }: { connections: number; application: string },
 ): Server {
+  const { mode, ...address } = addressOf(settings.url, settings.ca);
   const config: pg.ClientConfig = {
-    ...addressOf(settings.url, settings.ca),
+    ...address,
     application_name: application,
     connectionTimeoutMillis: settings.connectTimeout ?? 15_000,
     keepAlive: true,
@@ -36,21 +39,34 @@ export function openServer(
       this.on('error', () => {});
     }
   }
-  const { host, port, database, ssl } = new Client();
+  const { host, port, database } = new Client();
+  let tls = mode ?? defaultTls(host);
+  if (tls === 'off') config.ssl = false;
   const name = `PostgreSQL at ${host}:${port}/${database}`;
   const pool = new pg.Pool({ Client, max: connections, allowExitOnIdle: true }).on('error', () => {});
+  const withoutTls = (error: unknown): Promise<pg.PoolClient> => {
+    if (mode || !/does not support SSL/.test(messageOf(error))) return Promise.reject(error);
+    [tls, config.ssl] = ['off', false];
+    return pool.connect();
+  };
   return {
     pool,
     name,
     host,
-    encrypted: Boolean(ssl),
-    connect: () => pool.connect().catch((error) => Promise.reject(connectError(name, error))),
+    get tls() {
+      return tls;
+    },
+    connect: () =>
+      pool
+        .connect()
+        .catch(withoutTls)
+        .catch((error) => Promise.reject(connectError(name, error))),
     explain: (error) => statementError(name, error),
   };
 }
 
 /** TLS settings are taken out of the URL, because the driver lets them replace, not join, those given beside it. */
-function addressOf(text: string, ca: string | undefined): pg.ClientConfig {
+function addressOf(text: string, ca: string | undefined): pg.ClientConfig & { mode: TlsMode | undefined } {
   const url = URL.canParse(text) ? new URL(text) : undefined;
   if (!url || !/^postgres(ql)?:$/.test(url.protocol) || url.hash || url.pathname.includes('@')) {
     throw new FerryError('usage', 'The PostgreSQL URL cannot be read.', {
@@ -64,14 +80,14 @@ function addressOf(text: string, ca: string | undefined): pg.ClientConfig {
   };
   const [flag, mode = flag] = [take('ssl'), take('sslmode') ?? process.env.PGSSLMODE];
   const [root, cert, key] = [take('sslrootcert'), take('sslcert'), take('sslkey')];
-  const off = mode === undefined ? !(ca || root || cert) : ['disable', 'false', '0'].includes(mode);
-  const ssl = !off && {
+  const stated = mode === undefined && !(ca || root || cert) ? undefined : tlsModeOf(mode);
+  const ssl = stated !== 'off' && {
     ca: ca ?? (root === 'system' ? undefined : readPem(root)),
     cert: readPem(cert),
     key: readPem(key),
-    rejectUnauthorized: mode !== 'no-verify',
+    rejectUnauthorized: stated === 'verified',
   };
-  return { connectionString: url.href, ssl };
+  return { connectionString: url.href, ssl, mode: stated };
 }
 
 function readPem(path: string | undefined): string | undefined {
@@ -88,6 +104,10 @@ function connectError(name: string, cause: unknown): FerryError {
     [/certificate|CERT/, 'Give the CA that signed its certificate as ca, and use a host name that it covers.'],
     [/no encryption|SSL off/, 'Add ?sslmode=require to the URL, or allow this host in pg_hba.conf.'],
     [/support SSL/, 'Turn on TLS at the server, or put sslmode=disable in the URL.'],
+    [
+      /SSL encryption|SSL on|ERR_SSL|SSL connection/,
+      'Allow TLS 1.2 or later at the server, or put sslmode=disable in the URL.',
+    ],
     [/^28|password/, 'Check the user and password in the URL, and pg_hba.conf.'],
     [/^3D000/, 'Check the name of the database in the URL.'],
     [/^53300/, 'Lower connections, or raise the limit at the server.'],

@@ -45,3 +45,6 @@ export const mysqlUrl = (): string => sharedUrl('FERRY_TEST_MYSQL_URL');
 
 /** The shared search server. */
 export const searchUrl = (): string => sharedUrl('FERRY_TEST_SEARCH_URL');
+
+/** The same server, with 127.0.0.1 written as one number, which Ferry takes for another machine. */
+export const asRemote = (url: string): string => url.replace('127.0.0.1', '2130706433');

@@ -1,10 +1,11 @@
 import type { Finding } from '../../finding.ts';
+import { isLocal, type TlsMode } from '../../tls.ts';
 import type { DescribedRelation } from './subject.ts';
 
 /** What holds for any SQL server, once it has shown that it lets the role read. */
 export async function commonFindings(
   relation: DescribedRelation,
-  { name, host, encrypted }: { name: string; host: string; encrypted: boolean },
+  { name, host, tls }: { name: string; host: string; tls: TlsMode },
   version: string,
   keyIsGiven: boolean,
 ): Promise<Finding[]> {
@@ -12,8 +13,11 @@ export async function commonFindings(
   const findings: Finding[] = [{ level: 'ok', message: `${name} is version ${version} and lets the role read.` }];
   const warn = (message: string, next: string): number => findings.push({ level: 'warning', message, next });
 
-  if (!encrypted && !/^(localhost$|127\.|::1$|\/)/.test(host)) {
-    warn(`The connection to ${host} is not encrypted.`, 'Add ?sslmode=require to source.url.');
+  if (tls !== 'verified' && !isLocal(host)) {
+    warn(
+      tls === 'off' ? `The connection to ${host} is not encrypted.` : `The certificate of ${host} is not verified.`,
+      'With TLS on at the server, put sslmode=require in source.url, and give a private CA as source.ca.',
+    );
   }
   if (subject.key.length === 0) {
     warn(

@@ -3,6 +3,7 @@ import { afterAll, beforeAll, expect, test } from 'vitest';
 import { createCertificate } from '../../servers/certificate.ts';
 import { handOver, serverFolder } from '../../servers/daemon.ts';
 import { type MariadbServer, startMariadb } from '../../servers/mariadb.ts';
+import { asRemote, mysqlUrl } from '../../servers/shared.ts';
 import { readAll } from '../../suites/source-reading.ts';
 import { run } from '../../support/run.ts';
 import { createMysql } from '../../support/scratch-mysql.ts';
@@ -92,4 +93,21 @@ test('TLS verifies the certificate and the host name unless told not to', async 
   expect(await reading({ url: database.url, ca })).toEqual(['{"tls":1}\n']);
   expect(await reading({ url: `${database.url}?sslmode=no-verify` })).toEqual(['{"tls":1}\n']);
   expect((await readAll(open({ ...large(), ca }), {}, { shape: 'keys' })).keys).toHaveLength(30_000);
+});
+
+test('TLS is taken from another machine that offers it, unless the URL says otherwise', async () => {
+  const query =
+    "select variable_value <> '' as tls from information_schema.session_status where variable_name = 'ssl_cipher'";
+  const plain = withParts(mysqlUrl(), { pathname: '/mysql' });
+  for (const [url, tls, warning] of [
+    [database.url, 1, 'is not verified'],
+    [`${database.url}?sslmode=disable`, 0, 'is not encrypted'],
+    [plain, 0, 'is not encrypted'],
+  ]) {
+    const source = open({ url: asRemote(url), query, connections: 2 });
+    const reads = await Promise.all([1, 2, 3].map(() => readAll(source)));
+    expect(reads.flatMap(({ lines }) => lines)).toEqual(Array(3).fill(`{"tls":${tls}}\n`));
+    expect(JSON.stringify(await source.check())).toContain(warning);
+  }
+  await expect(readAll(open({ url: `${plain}?sslmode=no-verify`, query }))).rejects.toThrow('secure connection');
 });

@@ -3,6 +3,7 @@ import { afterAll, beforeAll, expect, it, onTestFinished, vi } from 'vitest';
 import { createCertificate } from '../../servers/certificate.ts';
 import { serverFolder, serverUser } from '../../servers/daemon.ts';
 import { sql, startPostgres, startReplica } from '../../servers/postgres.ts';
+import { asRemote, postgresUrl } from '../../servers/shared.ts';
 import { readAll } from '../../suites/source-reading.ts';
 import { exporter, open, withParts } from './support.ts';
 
@@ -20,7 +21,22 @@ beforeAll(async () => {
 });
 afterAll(() => primary.stop());
 
-it('verifies the certificate whenever TLS is used', async () => {
+it('takes TLS from another machine that offers it, unless the URL says otherwise', async () => {
+  const query = 'select ssl from pg_stat_ssl where pid = pg_backend_pid()';
+  for (const [url, ssl, warning] of [
+    [primary.url, true, 'is not verified'],
+    [`${primary.url}?sslmode=disable`, false, 'is not encrypted'],
+    [postgresUrl(), false, 'is not encrypted'],
+  ] as const) {
+    const source = open({ url: asRemote(url), query, connections: 2 });
+    const reads = await Promise.all([1, 2, 3].map(() => readAll(source)));
+    expect(reads.flatMap(({ lines }) => lines)).toEqual(Array(3).fill(`{"ssl":${ssl}}\n`));
+    expect(JSON.stringify(await source.check())).toContain(warning);
+  }
+  await expect(readAll(open({ url: `${postgresUrl()}?sslmode=no-verify`, query }))).rejects.toThrow('support SSL');
+});
+
+it('verifies the certificate whenever TLS is asked for', async () => {
   const query = 'select ssl from pg_stat_ssl, generate_series(1, 20000) where pid = pg_backend_pid()';
   const read = async (search, more = {}) =>
     new Set((await readAll(open({ url: primary.url + search, query, ...more }))).lines);
