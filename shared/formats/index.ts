@@ -128,7 +128,8 @@ export async function openOutput(job: Job, source: Description): Promise<Output>
     },
 
     async write(batches, window, sourceFields, open): Promise<Counts> {
-      const stage = records.begin(window, sourceFields, open);
+      const quarantine = wrapping.quarantine(open);
+      const stage = records.begin(window, sourceFields, quarantine.open);
       const fields = records.fields(sourceFields);
       // A source that can spell CSV is a table, whose columns are all known.
       if (!records.reshapes && fields.length > 0) refuseMisspelled(named, fields, offersCsv);
@@ -143,10 +144,11 @@ export async function openOutput(job: Job, source: Description): Promise<Output>
           await splitter.write(rows);
         }
         await splitter.close();
+        return await stage.finish();
       } finally {
         await splitter.abort();
+        await quarantine.abort();
       }
-      return stage.finish();
     },
 
     async writeEmpty(window, sourceFields, open): Promise<void> {

@@ -24,7 +24,7 @@ export interface FileWriter {
 }
 
 /** `quarantine` files hold bad records with their reasons, as JSON Lines, and are never delivered. */
-export type OpenFile = (kind: 'data' | 'quarantine') => FileWriter;
+export type OpenFile = (kind: 'data' | 'quarantine', encryption?: 'pgp') => FileWriter;
 
 /** `read + added = written + dropped + quarantined`; `added` counts the extra records that a hook made. */
 export interface Counts {

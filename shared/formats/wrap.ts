@@ -4,7 +4,8 @@ import type { Job } from '../job/schema.ts';
 import { renderTemplate } from '../template.ts';
 import { gzip } from './compress.ts';
 import type { Sink } from './format.ts';
-import type { FileWriter, WindowInfo } from './output.ts';
+import type { FileWriter, OpenFile, WindowInfo } from './output.ts';
+import { guardQuarantine, type Quarantine } from './quarantine.ts';
 import { extensionOf } from './settings.ts';
 import { through } from './through.ts';
 import { fillFromWindow } from './window-values.ts';
@@ -13,6 +14,7 @@ import { fillFromWindow } from './window-values.ts';
 export interface Wrapping {
   maxBytes: number;
   wrap(file: FileWriter, window: WindowInfo): Sink;
+  quarantine(open: OpenFile): Quarantine;
 }
 
 /** The archive's own name is not known yet, and a random `{id}` keeps archives unpacked in one folder apart. */
@@ -37,6 +39,7 @@ export async function openWrapping(job: Job): Promise<Wrapping> {
   const zipper = compression === 'zip' ? await import('./zip.ts') : undefined;
   return {
     maxBytes: zipper?.MAX_ZIP_BYTES ?? Number.POSITIVE_INFINITY,
+    quarantine: (open) => guardQuarantine(open, pgp?.encryptTo ? protect : undefined),
     wrap(file, window): Sink {
       const name = zipper ? entryName(job, window) : '';
       let sink: Sink = {

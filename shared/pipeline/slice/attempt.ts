@@ -39,7 +39,10 @@ export class Attempt {
     this.#ref = ref;
   }
 
-  readonly open: OpenFile = (kind) => (kind === 'data' ? this.openFile({ role: 'data' }) : this.#openQuarantine());
+  readonly open: OpenFile = (kind, encryption) =>
+    kind === 'data'
+      ? this.openFile({ role: 'data' })
+      : this.#openQuarantine(encryption ? `jsonl.${encryption}` : 'jsonl');
 
   openFile(start: Pick<StagedFile, 'role' | 'path'>): FileWriter {
     const key = this.#newKey('staged', String(this.files.length + 1));
@@ -95,8 +98,8 @@ export class Attempt {
     await this.#context.store.remove(this.#made).catch(() => {});
   }
 
-  #openQuarantine(): FileWriter {
-    const key = this.#newKey('staged', `bad-${this.quarantine.length + 1}.jsonl`);
+  #openQuarantine(extension: string): FileWriter {
+    const key = this.#newKey('staged', `bad-${this.quarantine.length + 1}.${extension}`);
     const blob = this.#create(key);
     this.quarantine.push(key);
     return { write: (chunk) => blob.write(chunk), close: () => this.#close(blob) };

@@ -160,6 +160,28 @@ describe('OpenPGP, read by gpg', () => {
     expect(decrypt((await writeFiles({ pgp }, 'empty')).bytes).plain).toHaveLength(0);
   });
 
+  test('bad records are encrypted too, and only their keys and reasons stay readable', async () => {
+    const job = jobWith(
+      { pgp: { encryptTo: keys.partner }, encoding: 'ascii', format: 'csv', columns: ['name'] },
+      { onBadRecord: 'quarantine' },
+    );
+    const kept = { clear: [], pgp: [] };
+    const open = (kind, encryption = 'clear') => ({
+      write: async (chunk) => void (kind === 'quarantine' && kept[encryption].push(chunk)),
+      close: async () => {},
+    });
+    await (await openOutput(job, search)).write(
+      batchesOf([{ name: 'a' }, { name: 'é', card: '4111' }]),
+      window,
+      [],
+      open,
+    );
+    const listed = JSON.parse(Buffer.concat(kept.clear).toString());
+    expect(listed).toEqual({ key: 'k1', reason: expect.stringContaining('name') });
+    const { plain } = decrypt(Buffer.concat(kept.pgp));
+    expect(JSON.parse(plain.toString())).toEqual({ ...listed, record: { name: 'é', card: '4111' } });
+  });
+
   test('compresses first, and encrypts to every key of a file saved with a BOM and CRLF', async () => {
     const encryptTo = `\ufeff${keys.partner}\n${keys.other}`.replaceAll('\n', '\r\n');
     const { plain, status } = decrypt((await writeFiles({ compression: 'gzip', pgp: { encryptTo } }, records)).bytes);
