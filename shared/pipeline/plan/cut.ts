@@ -31,7 +31,7 @@ export async function cutWindow(context: Context, scope: Scope, bounded: boolean
   const ordered = job.files.order === 'cursor';
   if (job.source.slices !== undefined) {
     const records = Math.ceil((await source.count(scope)) / job.source.slices);
-    return records === 0 ? [] : source.cut(scope, { records, ordered });
+    return source.cut(scope, { records: records || sliceRecords(job), ordered });
   }
   const records = sliceRecords(job);
   const limit = bounded ? Math.min(CATCH_UP_SLICES, Math.ceil(CATCH_UP_RECORDS / records)) : undefined;

@@ -25,6 +25,7 @@ import { type IndexName, parseIndexNames } from './names.ts';
 import { allOf, bindParameters, not } from './query.ts';
 import { Reader } from './read.ts';
 import type { ElasticsearchSettings } from './settings.ts';
+import { refuseStrays } from './strays.ts';
 import { tallyRanges } from './tally.ts';
 import { type Target, Targets } from './target.ts';
 import { View } from './view.ts';
@@ -95,7 +96,8 @@ class ElasticsearchSource implements Source {
 
   async cut(scope: Scope, size: { records: number; limit?: number | undefined }): Promise<Piece[]> {
     const view = await this.#load(scope);
-    return cutScope(view, scope, await this.#reader.count(view, scope), size);
+    const [count] = await Promise.all([this.#reader.count(view, scope), this.#refuseStrays(view, scope)]);
+    return cutScope(view, scope, count, size);
   }
 
   async *read(scope: Scope, options: ReadOptions): AsyncGenerator<Batch> {
@@ -149,6 +151,13 @@ class ElasticsearchSource implements Source {
 
   async #load(scope: Scope, signal?: AbortSignal): Promise<View> {
     return this.#view(scope, await this.#targets(signal).of(scope), signal).load(this.#cursor?.field);
+  }
+
+  async #refuseStrays(view: View, scope: Scope): Promise<void> {
+    if (scope.to === undefined || scope.indices || !this.#names.some(({ dated }) => dated)) return;
+    const cursor = view.cursor ?? (await this.#recent()).cursor;
+    const everyDate = cursor?.kind === 'timestamp' ? await this.#targets().of({}) : [];
+    if (cursor && everyDate.length > 0) await refuseStrays(view, everyDate, cursor, scope);
   }
 
   /** The job's latest indices, without its query. The cursor must be mapped in some of them. */

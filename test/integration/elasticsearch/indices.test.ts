@@ -165,3 +165,21 @@ test('a tally sees one document arrive while another is updated out, also on dif
   expect(after.count).toBe(before.count);
   expect(after).not.toEqual(before);
 });
+
+test('a window is refused where a dated name would pass over documents in the index of another day', async () => {
+  const { prefix, add } = family();
+  const old = await add('2026.01.01', [
+    { n: 0, at: '2026-01-10T12:00:00Z' },
+    { n: 1, at: '2026-01-20T12:00:00Z' },
+  ]);
+  await add('2026.01.10', [{ n: 2, at: '2026-01-10T13:00:00Z' }]);
+  await add('2025.01.01', [{ n: 3, at: 7 }], mapped({ type: 'integer' }));
+  const index = `${prefix}-{date}`;
+  const cut = (source, day) =>
+    source.cut({ from: `2026-01-${day}T00:00:00Z`, to: `2026-01-${day}T23:00:00Z` }, { records: 10 });
+  await call('PUT', `${prefix}-2026.01.10/_alias/${prefix}-2026.01.30`);
+  for (const day of [2, 3, 4, 5, 6]) await add(`2026.01.0${day}`, []);
+  for (const day of [10, 20]) await expect(cut(open({ index }, 'at'), day)).rejects.toThrow(`${old} has documents`);
+  const without = open({ index: [index, `-${old}`] }, 'at');
+  expect(await numbers(without, ...(await cut(without, 10)))).toEqual([2]);
+});
