@@ -4,7 +4,7 @@ import type { Store } from '../shared/ledger/store.ts';
 import { type AreaFinding, checkJob } from '../shared/operations/check.ts';
 import { withContext } from '../shared/operations/context.ts';
 import { failed } from '../shared/operations/findings.ts';
-import { forEachJob, type JobOptions, openJobs, resolve } from './jobs.ts';
+import { forEachJob, type JobOptions, openJobs, resolveUnlessRenamed } from './jobs.ts';
 import { hang, paint, print } from './print.ts';
 import { amount } from './words.ts';
 
@@ -18,7 +18,9 @@ const INDENT = 24;
 
 async function checkFile(file: JobFile, store: Store, table: string | undefined): Promise<Checked> {
   try {
-    const tried = await withContext(await resolve(file), store, (context) => checkJob(context, table));
+    const tried = await withContext(await resolveUnlessRenamed(file, store), store, (context) =>
+      checkJob(context, table),
+    );
     return {
       exitCode: tried.some(({ level }) => level === 'failed') ? 1 : 0,
       findings: [{ area: 'job', level: 'ok', message: 'The job file is valid, and its references resolve.' }, ...tried],

@@ -8,6 +8,7 @@ import { readDotEnv, resolveJob } from '../shared/job/resolve.ts';
 import type { Job } from '../shared/job/schema.ts';
 import type { Store } from '../shared/ledger/store.ts';
 import { exitCodeOf, note, printFailure, printJson } from './print.ts';
+import { refuseRenamed } from './renamed.ts';
 import { refuseSecondLedger } from './state.ts';
 
 export interface JobOptions {
@@ -34,9 +35,15 @@ export function resolve(file: JobFile): Promise<Job> {
   return resolveJob(file, readSecret);
 }
 
+export async function resolveUnlessRenamed(file: JobFile, store: Store): Promise<Job> {
+  const job = await resolve(file);
+  await refuseRenamed(job, store);
+  return job;
+}
+
 /** For a run, whose failure to start is the webhook's business too. */
 export function resolveToRun(file: JobFile, store: Store): Promise<Job> {
-  return resolve(file).catch(async (error) => {
+  return resolveUnlessRenamed(file, store).catch(async (error) => {
     await (await import('../shared/operations/webhook.ts')).notifyUnresolved(file, readSecret, store, error);
     throw error;
   });

@@ -15,7 +15,9 @@ function log(line: string): void {
 async function checkSchedules({ files, store }: Jobs, path: string): Promise<void> {
   const resolved = await Promise.allSettled(files.map((file) => resolveToRun(file, store)));
   const mistakes = resolved.flatMap((one) =>
-    one.status === 'rejected' && kindOf(one.reason) === 'usage' ? one.reason.message : [],
+    one.status === 'rejected' && kindOf(one.reason) === 'usage'
+      ? [one.reason.message, one.reason.next ?? []].flat().join(' ')
+      : [],
   );
   if (mistakes.length > 0) throw new FerryError('usage', [...new Set(mistakes)].join('\n'));
   if (resolved.every((one) => one.status === 'fulfilled' && !one.value.schedule)) {

@@ -1,27 +1,46 @@
+import { createHash } from 'node:crypto';
 import { FerryError, toFailure } from '../../errors.ts';
 import { tablesOf } from '../../job/members.ts';
 import type { Head } from '../../ledger/records.ts';
 import { commandFor } from '../command.ts';
 import type { Context } from '../context.ts';
 
-export async function identityOf(context: Context): Promise<Record<string, string>> {
+type Identity = Record<string, string>;
+
+/** A parameter comes and goes with the query, and a head need not have noted a key. */
+const OPTIONAL = /^source\.(key$|parameters\.)/;
+
+/** A parameter may be a secret. */
+function digestOf(value: unknown): string {
+  const json = JSON.stringify(value, (_, inner) => (typeof inner === 'bigint' ? `${inner}` : inner));
+  return `digest ${createHash('sha256').update(json).digest('hex').slice(0, 8)}`;
+}
+
+/** With another key or other parameters, the look-back would take delivered ranges for late records. */
+export async function identityOf(context: Context): Promise<Identity> {
   const { job } = context;
-  const { identity, cursorKind } = await context.description();
+  const parameters = Object.entries(job.source.parameters);
+  const { identity, cursorKind, key = [] } = await context.description();
   return {
     'source.type': job.source.type,
     ...identity,
+    'source.key': key.join(', '),
+    ...Object.fromEntries(parameters.map(([name, value]) => [`source.parameters.${name}`, digestOf(value)])),
     'cursor.field': job.cursor?.field ?? '',
     'cursor type': cursorKind ?? '',
   };
 }
 
-/** A position means nothing against another table or cursor, and to read on from it would skip or repeat records. */
-export async function checkIdentity(context: Context, head: Head): Promise<Record<string, string>> {
-  const now = await identityOf(context);
-  const before = head.identity ?? now;
-  const changes = Object.keys({ ...before, ...now })
-    .filter((key) => before[key] !== now[key])
+export function identityChanges(before: Identity, now: Identity): string[] {
+  return Object.keys({ ...before, ...now })
+    .filter((key) => before[key] !== now[key] && (!OPTIONAL.test(key) || (key in before && key in now)))
     .map((key) => `${key} was ${JSON.stringify(before[key] ?? '')} and is ${JSON.stringify(now[key] ?? '')}`);
+}
+
+/** A position means nothing against another table or cursor, and to read on from it would skip or repeat records. */
+export async function checkIdentity(context: Context, head: Head): Promise<Identity> {
+  const now = await identityOf(context);
+  const changes = identityChanges(head.identity ?? now, now);
   if (changes.length === 0 || head.position === undefined) return now;
   throw new FerryError('usage', `The job changed under its position ${head.position}: ${changes.join('; ')}.`, {
     next: `Undo the change, or say where to go on from: ${commandFor(context, 'position', '--set', head.position)}`,

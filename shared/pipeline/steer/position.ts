@@ -1,9 +1,8 @@
-import { isDeepStrictEqual } from 'node:util';
 import { type CursorKind, compareCursors, parseCursor, type Range } from '../../cursor.ts';
 import { FerryError } from '../../errors.ts';
 import { commandFor } from '../command.ts';
 import type { Context, LedgerContext } from '../context.ts';
-import { identityOf } from '../plan/identity.ts';
+import { identityChanges, identityOf } from '../plan/identity.ts';
 import { lowerBound } from '../plan/next.ts';
 
 const KEPT_SKIPS = 100;
@@ -68,7 +67,7 @@ export async function movePosition(context: Context, { from, to, effect }: Move)
       });
     }
     const reading = head.open.find(({ kind, state }) => state === 'reading' && (kind === 'next' || kind === 'late'));
-    const sameSource = isDeepStrictEqual(head.identity, identity);
+    const sameSource = identityChanges(head.identity ?? {}, identity).length === 0;
     if (reading && (from !== to || !sameSource)) {
       throw new FerryError('refused', `Window ${reading.number} is still being read.`, {
         next: `Let it finish (${commandFor(context, 'retry')}), or give it up with --abandon ${reading.number}.`,

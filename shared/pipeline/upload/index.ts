@@ -7,7 +7,7 @@ import { nextRetry, timeLimit } from '../timing.ts';
 import { applyCommit, editWindow, type Found, findSlice } from '../window.ts';
 import { closeWindow, finishSlice, firstInLine, noteStaged } from './close.ts';
 import { deliver } from './deliver.ts';
-import { isSettled, nameFiles } from './files.ts';
+import { isSettled, nameSlice } from './files.ts';
 
 async function isItsTurn({ ledger }: Context, { entry }: Found, window: WindowRecord, slice: Slice): Promise<boolean> {
   if (!window.ordered) return true;
@@ -33,7 +33,7 @@ async function deliverSlice(
     delivery =
       (await ledger.read<Delivery>(key)) ??
       (await ledger.create<Delivery>(key, {
-        files: await nameFiles(context, window.info, slice.firstSeq, commit.files),
+        files: await nameSlice(context, window, slice.firstSeq, commit.files),
         litter: [],
       }));
   }
