@@ -1,4 +1,4 @@
-// Writes the list of keys in docs/job-file.md from the schema. What stands above the marker is written by hand.
+// Writes the list of keys in docs/job-file.md from the schema. What stands above the marker is left alone.
 import { readFileSync, writeFileSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import { branchesOf, choicesOf, type Form, jobForm } from '../shared/job/form.ts';
