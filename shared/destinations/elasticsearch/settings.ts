@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { integer, json, size, text } from '../../job/values.ts';
+import { integer, json, size, text, textList } from '../../job/values.ts';
 import { checkConnection, connectionKeys } from '../../search/settings.ts';
 import { needsName, type PairRule, type RowNeeds, type Supply } from '../rows.ts';
 import { commonDestinationKeys } from '../settings.ts';
@@ -22,7 +22,7 @@ export const elasticsearchSettings = z
     index: text()
       .optional()
       .describe("The index to copy into, which may hold `{table}`. With `update`, a pattern. Default: the source's."),
-    key: z.array(text()).min(1).optional().describe("The fields that make a copy's id. Default: the source's key."),
+    key: textList().optional().describe("The fields that make a copy's id. Default: the source's key."),
     mapping: z
       .record(text(), json())
       .optional()
