@@ -6,6 +6,7 @@ import type { Job } from './shared/job/schema.ts';
 import type { JsonObject } from './shared/json.ts';
 import { ledgerOf } from './shared/operations/context.ts';
 import { type NotifiedResult, runAndNotify, windowToOpen } from './shared/operations/run.ts';
+import { refuseSecondLedger } from './shared/operations/state.ts';
 import { DEFAULT_STATE } from './shared/pipeline/command.ts';
 import type { Report } from './shared/pipeline/events.ts';
 import { inspect, type JobStatus } from './shared/pipeline/status.ts';
@@ -40,6 +41,7 @@ export async function loadJob(path: string): Promise<Job> {
 /** Does what `ferry run` does. A failed export does not throw: look at `exitCode` and `failures`. */
 export async function runJob(job: Job, options: RunOptions = {}): Promise<NotifiedResult> {
   const { state = DEFAULT_STATE, from, to, parameters, signal, onEvent } = options;
+  refuseSecondLedger(job, state);
   const open = windowToOpen(job, { from, to, parameters });
   return runAndNotify({ job, store: await openStore(state), open, signal, report: onEvent });
 }

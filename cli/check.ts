@@ -1,3 +1,4 @@
+import { amount } from '../shared/amount.ts';
 import { kindOf } from '../shared/errors.ts';
 import type { JobFile } from '../shared/job/load.ts';
 import type { Store } from '../shared/ledger/store.ts';
@@ -6,7 +7,6 @@ import { withContext } from '../shared/operations/context.ts';
 import { failed } from '../shared/operations/findings.ts';
 import { forEachJob, type JobOptions, openJobs, resolveUnlessRenamed } from './jobs.ts';
 import { hang, paint, print } from './print.ts';
-import { amount } from './words.ts';
 
 interface Checked {
   exitCode: number;

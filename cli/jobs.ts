@@ -1,15 +1,15 @@
 import { createInterface } from 'node:readline/promises';
 import { createSecretReader } from '../shared/aws/secrets.ts';
-import { type Failure, FerryError, toFailure } from '../shared/errors.ts';
+import { exitCodeOf, type Failure, FerryError, toFailure } from '../shared/errors.ts';
 import { openStore } from '../shared/hosts/state.ts';
 import { tuneProcess } from '../shared/hosts/tune.ts';
 import { type JobFile, loadJobFiles } from '../shared/job/load.ts';
 import { readDotEnv, resolveJob } from '../shared/job/resolve.ts';
 import type { Job } from '../shared/job/schema.ts';
 import type { Store } from '../shared/ledger/store.ts';
-import { exitCodeOf, note, printFailure, printJson } from './print.ts';
-import { refuseRenamed } from './renamed.ts';
-import { refuseSecondLedger } from './state.ts';
+import { refuseRenamed } from '../shared/operations/renamed.ts';
+import { refuseSecondLedger } from '../shared/operations/state.ts';
+import { note, printFailure, printJson } from './print.ts';
 
 export interface JobOptions {
   state: string;

@@ -1,8 +1,8 @@
 #!/usr/bin/env node
 import { Command, CommanderError, InvalidArgumentError, Option } from 'commander';
 import manifest from '../package.json' with { type: 'json' };
-import { toFailure } from '../shared/errors.ts';
-import { exitCodeOf, printFailure, printJson } from './print.ts';
+import { exitCodeOf, toFailure } from '../shared/errors.ts';
+import { printFailure, printJson } from './print.ts';
 
 // Each command loads only when it is called, which keeps `--help` quick. It returns the exit code.
 

@@ -1,5 +1,6 @@
 import Big from 'big.js';
 import pMap from 'p-map';
+import { amount } from '../shared/amount.ts';
 import { fromNanos, toNanos } from '../shared/cursor.ts';
 import { FerryError } from '../shared/errors.ts';
 import type { JobFile } from '../shared/job/load.ts';
@@ -12,7 +13,7 @@ import { enrol } from '../shared/pipeline/plan/tables.ts';
 import { type Move, movePosition, previewMove, setPaused } from '../shared/pipeline/steer/position.ts';
 import { agree, forEachJob, type JobOptions, openJobs, resolve } from './jobs.ts';
 import { print } from './print.ts';
-import { amount, labelOf } from './words.ts';
+import { labelOf } from './words.ts';
 
 interface Options extends JobOptions {
   set?: string;

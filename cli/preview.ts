@@ -1,3 +1,4 @@
+import { amount } from '../shared/amount.ts';
 import { describeRange, type Range } from '../shared/cursor.ts';
 import type { JobFile } from '../shared/job/load.ts';
 import type { Job } from '../shared/job/schema.ts';
@@ -5,7 +6,7 @@ import { membersOf, withContext } from '../shared/operations/context.ts';
 import { isBinary, type Preview, preview as previewJob } from '../shared/operations/preview.ts';
 import { forEachJob, type JobOptions, openJobs, resolve } from './jobs.ts';
 import { paint, print, printable } from './print.ts';
-import { amount, labelOf, table } from './words.ts';
+import { labelOf, table } from './words.ts';
 
 type Shown = Preview & { remarks: string[] };
 

@@ -60,7 +60,3 @@ export function firstFew(failures: Failure[]): Failure[] {
   };
   return [...failures.slice(0, MAX_FAILURES), rest];
 }
-
-export function exitCodeOf(failures: Failure[]): 0 | 1 | 2 {
-  return failures.some(({ kind }) => kind === 'usage') ? 2 : failures.length > 0 ? 1 : 0;
-}

@@ -1,8 +1,9 @@
+import { amount } from '../shared/amount.ts';
 import { describeRange } from '../shared/cursor.ts';
 import type { RunResult } from '../shared/hosts/local.ts';
 import type { PipelineEvent, Report } from '../shared/pipeline/events.ts';
 import { note, printable } from './print.ts';
-import { amount, labelOf, size, span } from './words.ts';
+import { labelOf, size, span } from './words.ts';
 
 const REDRAW_MS = 100;
 

@@ -1,4 +1,5 @@
 import pMap from 'p-map';
+import { amount } from '../shared/amount.ts';
 import { describeRange } from '../shared/cursor.ts';
 import { FerryError } from '../shared/errors.ts';
 import type { JobFile } from '../shared/job/load.ts';
@@ -10,7 +11,6 @@ import { findOpen, readWindow } from '../shared/pipeline/window.ts';
 import { agree, forEachJob, type JobOptions, openJobs, resolve, stopSignal } from './jobs.ts';
 import { print, printable } from './print.ts';
 import { printSummary, runWithProgress, type TimedResult } from './run.ts';
-import { amount } from './words.ts';
 
 interface Options extends JobOptions {
   resend?: string[];

@@ -1,10 +1,11 @@
 import { setMaxListeners } from 'node:events';
+import { amount } from '../shared/amount.ts';
 import { FerryError, kindOf } from '../shared/errors.ts';
 import { serveJob, type Turn } from '../shared/hosts/serve.ts';
 import { type JobOptions, type Jobs, openJobs, readSecret, resolveToRun, stopSignal } from './jobs.ts';
 import { firstFew, note, printable, printJson } from './print.ts';
 import { describeEvent, summarize } from './progress.ts';
-import { amount, instant, labelOf } from './words.ts';
+import { instant, labelOf } from './words.ts';
 
 function log(line: string): void {
   // The journal adds the time itself.

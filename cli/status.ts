@@ -1,4 +1,5 @@
 import pMap from 'p-map';
+import { amount } from '../shared/amount.ts';
 import { describeRange } from '../shared/cursor.ts';
 import type { JobFile } from '../shared/job/load.ts';
 import type { Store } from '../shared/ledger/store.ts';
@@ -7,7 +8,7 @@ import { type FullStatus, statusOf } from '../shared/operations/status.ts';
 import { findFile, type SentFile, type WindowSummary } from '../shared/pipeline/history.ts';
 import { forEachJob, type JobOptions, openJobs } from './jobs.ts';
 import { firstFew, hang, paint, print, printable, printJson } from './print.ts';
-import { ago, amount, instant, size, span, table } from './words.ts';
+import { ago, instant, size, span, table } from './words.ts';
 
 const BAR_WIDTH = 10;
 

@@ -1,9 +1,9 @@
+import { amount } from '../shared/amount.ts';
 import type { JobFile } from '../shared/job/load.ts';
 import { membersOf, withContext } from '../shared/operations/context.ts';
 import { type Verification, type VerifyOptions, verify as verifyMembers } from '../shared/pipeline/verify/index.ts';
 import { forEachJob, type JobOptions, openJobs, resolve } from './jobs.ts';
 import { hang, paint, print, printable } from './print.ts';
-import { amount } from './words.ts';
 
 function show({ windows, records, files, differences, unchecked }: Verification, { name }: JobFile): void {
   const verdict = differences.length > 0 ? paint('red', amount(differences.length, 'difference')) : 'no differences';

@@ -1,10 +1,6 @@
 import bytes from 'bytes';
 import { printable } from './print.ts';
 
-export function amount(count: number, noun: string): string {
-  return `${count.toLocaleString('en-US')} ${noun}${count === 1 ? '' : 's'}`;
-}
-
 export function size(count: number): string {
   return bytes.format(count, { decimalPlaces: 1, unitSeparator: ' ' }) ?? '';
 }

@@ -14,7 +14,6 @@ const { dependencies } = JSON.parse(readFileSync(`${root}package.json`, 'utf8'))
 // Node loads one file much faster than the hundreds that these are made of. The others stay in node_modules:
 // they load only for the jobs that use them, and some need their own files, such as ssh2's native ciphers.
 const BUNDLED = [
-  '@elastic/elasticsearch',
   'basic-ftp',
   'big.js',
   'bytes',
@@ -23,7 +22,6 @@ const BUNDLED = [
   'croner',
   'dotenv',
   'fastest-levenshtein',
-  'limiter',
   'log-update',
   'lossless-json',
   'luxon',
@@ -60,7 +58,7 @@ await build({
   minifySyntax: true,
   lineLimit: 160,
   legalComments: 'linked',
-  external: [...Object.keys(dependencies).filter((name) => !BUNDLED.includes(name)), 'pg-native', 'apache-arrow'],
+  external: [...Object.keys(dependencies).filter((name) => !BUNDLED.includes(name)), 'pg-native'],
   banner: {
     js: "import{createRequire as __createRequire}from'node:module';const require=__createRequire(import.meta.url);",
   },

@@ -60,3 +60,7 @@ export function toFailure(error: unknown): Failure {
     blocked: error instanceof Blocked || undefined,
   };
 }
+
+export function exitCodeOf(failures: Failure[]): 0 | 1 | 2 {
+  return failures.some(({ kind }) => kind === 'usage') ? 2 : failures.length > 0 ? 1 : 0;
+}

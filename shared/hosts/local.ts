@@ -1,5 +1,5 @@
 import { setMaxListeners } from 'node:events';
-import { type Failure, toFailure } from '../errors.ts';
+import { exitCodeOf, type Failure, toFailure } from '../errors.ts';
 import type { Counts } from '../formats/output.ts';
 import { memberName } from '../job/members.ts';
 import type { Job } from '../job/schema.ts';
@@ -161,7 +161,7 @@ export async function runJob(options: RunOptions): Promise<RunResult> {
     const message = worker.signal.aborted ? 'The run was stopped.' : 'Some files are not yet delivered.';
     failures.push({ message, next: 'Nothing is lost: the next run takes up the rest.' });
   }
-  const exitCode = failures.some(({ kind }) => kind === 'usage') ? 2 : failures.length > 0 ? 1 : 0;
+  const exitCode = exitCodeOf(failures);
   const distinct = [...new Map(failures.map((failure) => [failure.message, failure])).values()];
   return { ...totals, exitCode, failures: distinct, status, retryAt: queue.wakeAt };
 }

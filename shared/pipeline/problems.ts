@@ -1,4 +1,5 @@
 import { basename } from 'node:path/posix';
+import { amount } from '../amount.ts';
 import { describeRange } from '../cursor.ts';
 import type { Failure } from '../errors.ts';
 import type { Delivery, Head, Slice } from '../ledger/records.ts';
@@ -17,8 +18,6 @@ export interface Problem extends Failure {
 }
 
 export const iso = (millis: number): string => new Date(millis).toISOString();
-const count = (amount: number, noun: string): string =>
-  `${amount.toLocaleString('en-US')} ${noun}${amount === 1 ? '' : 's'}`;
 const sample = (names: string[]): string =>
   names.slice(0, 3).join(', ') + (names.length > 3 ? ` and ${names.length - 3} more` : '');
 
@@ -44,14 +43,14 @@ export function headProblems(context: LedgerContext, { lastPlan, strays, outage,
   if (missing) {
     problems.push({
       about: 'missing',
-      message: `${count(missing, 'record')} with no cursor value cannot be exported.`,
+      message: `${amount(missing, 'record')} with no cursor value cannot be exported.`,
       next: 'Give them a value, or set cursor.missing: ignore.',
     });
   }
   for (const { from, to, records } of strays) {
     problems.push({
       about: 'strays',
-      message: `${count(records, 'record')} appeared in ${describeRange({ from, to })} after it was exported, and the source has no key to pick them out by.`,
+      message: `${amount(records, 'record')} appeared in ${describeRange({ from, to })} after it was exported, and the source has no key to pick them out by.`,
       next: `Set source.key for the future. To export that whole range again: ${commandFor(context, 'run', ...rangeFlags({ from, to }))}`,
     });
   }
@@ -103,7 +102,7 @@ export function sliceProblems(
       about: 'unconfirmed',
       window,
       files: unconfirmed,
-      message: `${count(unconfirmed.length, 'file')} unconfirmed (${sample(unconfirmed)}): the handover was interrupted, and the partner has most likely taken it since.`,
+      message: `${amount(unconfirmed.length, 'file')} unconfirmed (${sample(unconfirmed)}): the handover was interrupted, and the partner has most likely taken it since.`,
       next: `Ask the partner. If it arrived: ${commandFor(context, 'retry', '--confirm', unconfirmed[0] ?? '')}; if not, use --resend.`,
     });
   }
@@ -126,6 +125,6 @@ export function byCause(problems: Problem[]): Problem[] {
     const { about, message, files = [] } = problem;
     if (about !== 'upload' && about !== 'parked') return problem;
     const state = about === 'parked' ? 'parked' : 'not sent';
-    return { ...problem, message: `${count(files.length, 'file')} ${state} (${sample(files)}): ${message}` };
+    return { ...problem, message: `${amount(files.length, 'file')} ${state} (${sample(files)}): ${message}` };
   });
 }

@@ -1,9 +1,8 @@
 import { existsSync } from 'node:fs';
 import { dirname, join, resolve } from 'node:path';
-import { FerryError } from '../shared/errors.ts';
-import type { JobFile } from '../shared/job/load.ts';
-import { stagingKeys } from '../shared/ledger/keys.ts';
-import { DEFAULT_STATE } from '../shared/pipeline/command.ts';
+import { FerryError } from '../errors.ts';
+import { stagingKeys } from '../ledger/keys.ts';
+import { DEFAULT_STATE } from '../pipeline/command.ts';
 
 function* foldersAbove(path: string): Iterable<string> {
   for (let folder = resolve(path); folder !== dirname(folder); ) {
@@ -13,7 +12,7 @@ function* foldersAbove(path: string): Iterable<string> {
 }
 
 /** The default state is in the working folder, so a run from another one, as under cron, would send everything again. */
-export function refuseSecondLedger({ name, file }: JobFile, state: string): void {
+export function refuseSecondLedger({ name, file }: { name: string; file: string }, state: string): void {
   const hasLedger = (folder: string): boolean => existsSync(join(folder, DEFAULT_STATE, stagingKeys(name).head));
   if (state !== DEFAULT_STATE || hasLedger('.')) return;
   const folder = [...foldersAbove(file)].find(hasLedger);

@@ -1,13 +1,13 @@
 import { readdir } from 'node:fs/promises';
 import { dirname, parse, posix } from 'node:path';
-import { FerryError } from '../shared/errors.ts';
-import type { Job } from '../shared/job/schema.ts';
-import { stagingKeys } from '../shared/ledger/keys.ts';
-import type { Store } from '../shared/ledger/store.ts';
-import { ledgerOf, ledgersOf, membersOf, withContext } from '../shared/operations/context.ts';
-import { commandFor } from '../shared/pipeline/command.ts';
-import type { Context } from '../shared/pipeline/context.ts';
-import { identityChanges, identityOf } from '../shared/pipeline/plan/identity.ts';
+import { FerryError } from '../errors.ts';
+import type { Job } from '../job/schema.ts';
+import { stagingKeys } from '../ledger/keys.ts';
+import type { Store } from '../ledger/store.ts';
+import { commandFor } from '../pipeline/command.ts';
+import type { Context } from '../pipeline/context.ts';
+import { identityChanges, identityOf } from '../pipeline/plan/identity.ts';
+import { ledgerOf, ledgersOf, membersOf, withContext } from './context.ts';
 
 /** The jobs that have run on this state, and have no file beside this one's. */
 async function jobsWithNoFile({ name, file }: Job, store: Store): Promise<string[]> {
