@@ -30,6 +30,7 @@ const BUNDLED = [
   'p-retry',
   'parse-duration',
   'pg',
+  'picomatch',
   'pg-copy-streams',
   'yaml',
   'zod',

@@ -7,7 +7,7 @@ export interface HttpOptions {
   /** A private certificate authority, in PEM form. */
   ca?: string | undefined;
   /** How long the server may keep a request waiting, to connect or for its next bytes. */
-  stallLimit: number;
+  stallTimeout: number;
   /** To each server. Further requests wait their turn. */
   connections?: number | undefined;
 }
@@ -31,13 +31,13 @@ const IDLE_MS = 4000;
 
 /** Requests over kept connections. It follows no redirect and repeats nothing. Errors name the host and port. */
 export class HttpClient {
-  readonly #stallLimit: number;
+  readonly #stallTimeout: number;
   readonly #plain: http.Agent;
   readonly #secure: https.Agent;
 
-  constructor({ ca, stallLimit, connections }: HttpOptions) {
+  constructor({ ca, stallTimeout, connections }: HttpOptions) {
     const pool = { keepAlive: true, maxSockets: connections ?? Infinity, timeout: IDLE_MS };
-    this.#stallLimit = stallLimit;
+    this.#stallTimeout = stallTimeout;
     this.#plain = new http.Agent(pool);
     this.#secure = new https.Agent({ ...pool, ca });
   }
@@ -45,7 +45,7 @@ export class HttpClient {
   request(url: URL, { method, headers, body, signal }: HttpRequest): Promise<HttpReply> {
     const [protocol, agent] = url.protocol === 'https:' ? [https, this.#secure] : [http, this.#plain];
     return new Promise((resolve, reject) => {
-      const request = protocol.request(url, { method, headers, agent, signal, timeout: this.#stallLimit });
+      const request = protocol.request(url, { method, headers, agent, signal, timeout: this.#stallTimeout });
       const onTimeout = (): unknown => request.destroy(this.#stall(request.socket?.connecting));
       request.on('timeout', onTimeout);
       request.on('error', (error) => reject(signal?.aborted ? signal.reason : connectionFailure(url, error)));
@@ -69,13 +69,13 @@ export class HttpClient {
   }
 
   #stall(connecting = false): Error {
-    const error = new Error(`no answer for ${this.#stallLimit / 1000}s (stallLimit)`);
+    const error = new Error(`no answer for ${this.#stallTimeout / 1000}s (stallTimeout)`);
     return Object.assign(error, { syscall: connecting ? 'connect' : 'read' });
   }
 
   /** The stall limit runs only while bytes are waited for, so a slow reader does not trip it. */
   async *#read(url: URL, response: IncomingMessage, signal: AbortSignal | undefined): AsyncIterable<Buffer> {
-    const watch = (): NodeJS.Timeout => setTimeout(() => response.destroy(this.#stall()), this.#stallLimit);
+    const watch = (): NodeJS.Timeout => setTimeout(() => response.destroy(this.#stall()), this.#stallTimeout);
     let timer = watch();
     try {
       for await (const chunk of response) {

@@ -18,7 +18,7 @@ const [SOURCE, COPY] = ['bench_source', 'bench_copy'];
 function loaded(stage: Stage): Promise<{ url: string; client: Client }> {
   return stage.once('meters', async () => {
     const url = process.env.FERRY_TEST_TDENGINE_URL ?? (await stage.server('tdengine', startTdengine)).url;
-    const client = new Client({ url, database: SOURCE, stallLimit: 600_000, connections: 1 });
+    const client = new Client({ url, database: SOURCE, stallTimeout: 600_000, connections: 1 });
     await client.query(`create database ${SOURCE} keep 36500`);
     stage.defer(() => client.query(`drop database ${SOURCE}`).finally(() => client.close()));
     await client.query(

@@ -10,13 +10,13 @@ export class Link {
   #silent = false;
   #broken: Error | undefined;
 
-  constructor(stallLimit: number, tearDown: () => void) {
+  constructor(stallTimeout: number, tearDown: () => void) {
     this.#tearDown = tearDown;
     this.#timer = setTimeout(() => {
       this.#silent = true;
       // If this process was the busy one, the answer is already in the socket: read it before judging.
-      setImmediate(() => this.#silent && this.busy && this.break(stalled(stallLimit)));
-    }, stallLimit).unref();
+      setImmediate(() => this.#silent && this.busy && this.break(stalled(stallTimeout)));
+    }, stallTimeout).unref();
   }
 
   get busy(): boolean {

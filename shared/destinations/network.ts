@@ -20,7 +20,7 @@ export async function dial(settings: ServerSettings, host: string, port: number)
     : { host, port };
   const socks = proxy && (await import('socks'));
   const socket = startSocket(hop.host, hop.port, settings.keepAlive);
-  const limit = setTimeout(() => socket.destroy(stalled(settings.stallLimit)), settings.stallLimit);
+  const limit = setTimeout(() => socket.destroy(stalled(settings.stallTimeout)), settings.stallTimeout);
   try {
     await once(socket, 'connect');
     if (proxy && socks) {
@@ -30,7 +30,7 @@ export async function dial(settings: ServerSettings, host: string, port: number)
         proxy: { ...hop, type: 5, userId, password },
         destination: { host, port },
         existing_socket: socket,
-        timeout: settings.stallLimit,
+        timeout: settings.stallTimeout,
       });
     }
     return socket;
@@ -59,5 +59,5 @@ export function linkLost(account: string, action: string, cause: unknown): Ferry
 }
 
 export function stalled(limit: number): Error {
-  return new Error(`no answer for ${limit / 1000}s (destination.stallLimit)`);
+  return new Error(`no answer for ${limit / 1000}s (destination.stallTimeout)`);
 }

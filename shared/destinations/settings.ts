@@ -16,8 +16,8 @@ export const commonDestinationKeys = {
   maxBytesPerSecond: size().optional().describe('A cap on the upload rate, shared among the connections.'),
 };
 
-export const stallLimitKey = {
-  stallLimit: duration()
+export const stallTimeoutKey = {
+  stallTimeout: duration()
     .pipe(z.number().min(1).max(DAY))
     .prefault('60s')
     .describe('How long the server may leave a request unanswered before the connection is given up.'),
@@ -41,7 +41,7 @@ export const serverKeys = {
     .pipe(z.number().max(DAY))
     .prefault('15s')
     .describe('How often a quiet connection shows that it is alive; `0s` turns that off.'),
-  ...stallLimitKey,
+  ...stallTimeoutKey,
   ...commonDestinationKeys,
 };
 export type ServerSettings = z.output<z.ZodObject<typeof serverKeys>>;

@@ -83,6 +83,15 @@ export async function openOutput(job: Job, source: Description): Promise<Output>
     openCharset(files.encoding),
     openWrapping(job),
   ]);
+  if (records.hasText && rowNeeds(job.destination)) {
+    throw new FerryError(
+      'usage',
+      `The text hook has no meaning for a ${job.destination.type} destination, which takes rows.`,
+      {
+        next: 'Change the records in the record hook instead.',
+      },
+    );
+  }
   if (records.hasText && ['xlsx', 'parquet'].includes(files.format)) {
     throw new FerryError('usage', `The text hook has no meaning in ${files.format} files.`, {
       next: 'Remove the hook, or choose a text format.',

@@ -17,7 +17,7 @@ export const tdengineConnectionKeys = {
     .regex(/-----BEGIN/, 'must be the PEM text itself, such as ${file:ca.pem}.')
     .optional()
     .describe('A private certificate authority in PEM form, such as ${file:ca.pem}.'),
-  stallLimit: duration()
+  stallTimeout: duration()
     .pipe(z.number().min(100).max(3_600_000))
     .prefault('5m')
     .describe('How long the server may be silent before a request fails.'),

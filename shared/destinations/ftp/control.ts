@@ -40,7 +40,7 @@ export class Control {
     this.#settings = settings;
     this.#socket = socket;
     this.#utf8Due = codec.isUtf8;
-    this.link = new Link(settings.stallLimit, () => {
+    this.link = new Link(settings.stallTimeout, () => {
       this.data?.destroy();
       this.#context.close();
       socket.destroy();

@@ -27,9 +27,9 @@ export class WebHdfs {
   readonly #identity: Record<string, string>;
   readonly #life = new AbortController();
 
-  constructor(origin: string, { ca, stallLimit, username, token }: HdfsSettings) {
+  constructor(origin: string, { ca, stallTimeout, username, token }: HdfsSettings) {
     this.origin = origin;
-    this.#http = new HttpClient({ ca, stallLimit });
+    this.#http = new HttpClient({ ca, stallTimeout });
     this.#identity = token ? { delegation: token.trim() } : username ? { 'user.name': username } : {};
     setMaxListeners(0, this.#life.signal);
   }

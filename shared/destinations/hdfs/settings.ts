@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { secret, text, url } from '../../job/values.ts';
-import { commonDestinationKeys, stallLimitKey } from '../settings.ts';
+import { commonDestinationKeys, stallTimeoutKey } from '../settings.ts';
 
 const ADDRESS = /^(https?|s?webhdfs):\/\/([^/?#@\s]+)(?:\/webhdfs\/v1(?=\/|$))?(\/[^?#]*)?$/i;
 
@@ -31,7 +31,7 @@ export const hdfsSettings = z
     username: text().optional().describe('The user, on a cluster without Kerberos.'),
     token: secret().optional().describe('A delegation token in its URL form, on a cluster with Kerberos.'),
     ca: text().optional().describe('A private certificate authority in PEM form, such as ${file:ca.pem}.'),
-    ...stallLimitKey,
+    ...stallTimeoutKey,
     ...commonDestinationKeys,
     connections: commonDestinationKeys.connections.describe('The most sessions across all workers, of 4 files each.'),
   })

@@ -52,9 +52,9 @@ export class Connection {
       ...(password && { password }),
       reconnectPeriod: 0,
       // The link's limit comes first, and names its setting.
-      connectTimeout: 2 * settings.stallLimit,
+      connectTimeout: 2 * settings.stallTimeout,
     });
-    const link = new Link(settings.stallLimit, () => {
+    const link = new Link(settings.stallTimeout, () => {
       socket.destroy();
       // The client throws if it is ended from within one of its own callbacks.
       setImmediate(() => this.#client.end(true));

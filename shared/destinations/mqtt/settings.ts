@@ -3,7 +3,7 @@ import { messageOf } from '../../errors.ts';
 import { flag, integer, secret, size, text, url } from '../../job/values.ts';
 import { parseTemplate, placeholdersOf } from '../../template.ts';
 import { needsName, type RowNeeds } from '../rows.ts';
-import { commonDestinationKeys, stallLimitKey } from '../settings.ts';
+import { commonDestinationKeys, stallTimeoutKey } from '../settings.ts';
 
 const PLACEHOLDER = /^(job|table|window|kind|time|from|to|(values|record)\..+)$/;
 
@@ -70,7 +70,7 @@ export const mqttSettings = z
     maxInFlight: integer(1, 1000)
       .optional()
       .describe('The most unacknowledged messages. Default: what the broker allows up to 1,000, or 20 with 3.1.1.'),
-    ...stallLimitKey,
+    ...stallTimeoutKey,
     connections: commonDestinationKeys.connections,
   })
   .superRefine((settings, context) => {

@@ -7,7 +7,7 @@ import { S3Session } from './session.ts';
 import type { S3Settings } from './settings.ts';
 
 export function openS3(settings: S3Settings): FileDestination {
-  const { region, endpoint, accessKeyId, secretAccessKey, stallLimit: stallMs } = settings;
+  const { region, endpoint, accessKeyId, secretAccessKey, stallTimeout: stallMs } = settings;
   const { bucket: name, prefix } = parseS3Url(settings.url);
   const credentials = accessKeyId && secretAccessKey ? { accessKeyId, secretAccessKey } : undefined;
   const options = { region, endpoint, credentials, stallMs };

@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { secret, text, url } from '../../job/values.ts';
-import { commonDestinationKeys, stallLimitKey } from '../settings.ts';
+import { commonDestinationKeys, stallTimeoutKey } from '../settings.ts';
 
 export const s3Settings = z
   .strictObject({
@@ -12,7 +12,7 @@ export const s3Settings = z
     endpoint: url().optional().describe('The address of an S3-compatible service.'),
     accessKeyId: text().optional().describe("The partner's key. Default: the credentials in the environment."),
     secretAccessKey: secret().optional().describe('The secret of `accessKeyId`.'),
-    ...stallLimitKey,
+    ...stallTimeoutKey,
     ...commonDestinationKeys,
   })
   .refine(({ accessKeyId, secretAccessKey }) => (accessKeyId === undefined) === (secretAccessKey === undefined), {

@@ -53,9 +53,9 @@ export class Connector {
   }
 
   async #signIn(hostKeys: ServerHostKeyAlgorithm[], strangers: HostKey[]): Promise<Connection> {
-    const { host, port, username, keepAlive, stallLimit, legacyAlgorithms } = this.#settings;
+    const { host, port, username, keepAlive, stallTimeout, legacyAlgorithms } = this.#settings;
     const socket = await dial(this.#settings, host, port);
-    const link = new Link(stallLimit, () => socket.destroy());
+    const link = new Link(stallTimeout, () => socket.destroy());
     const fail = (error: Error): void => link.break(error);
     const closed = (): void => fail(new Error('the server closed the connection'));
     const giveUp = (reason: string): void => fail(this.#signInRefused(reason));

@@ -1,6 +1,6 @@
-import { z } from 'zod';
+import type { z } from 'zod';
 import { tablesSetting } from '../../job/tables.ts';
-import { text } from '../../job/values.ts';
+import { text, textList } from '../../job/values.ts';
 import { commonSourceKeys } from '../settings.ts';
 
 /** The keys that say what a SQL source reads. */
@@ -8,8 +8,7 @@ export const sqlSourceKeys = {
   table: text().optional().describe('A table or view, as `name` or `schema.name`.'),
   query: text().optional().describe('A SELECT in place of `table`. `:name` stands for a parameter.'),
   tables: tablesSetting().optional(),
-  key: z
-    .union([text().transform((column) => [column]), z.array(text()).min(1)])
+  key: textList()
     .optional()
     .describe("The column or columns that tell rows apart. Default: a table's primary key or not-null unique index."),
   ...commonSourceKeys,

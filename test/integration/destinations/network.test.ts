@@ -22,9 +22,9 @@ describe.each([
   });
   afterAll(() => server?.stop());
 
-  async function throughProxy(stallLimit) {
+  async function throughProxy(stallTimeout) {
     const proxy = await forThisTest(startProxy(server, { ftp: name === 'FTP' }));
-    return { proxy, ...(await placeOn(server, { port: proxy.port, stallLimit })) };
+    return { proxy, ...(await placeOn(server, { port: proxy.port, stallTimeout })) };
   }
 
   test.each(['cut', 'reset', 'stall'])(
@@ -57,7 +57,7 @@ describe.each([
   });
 
   test('a slow source is no stall, nor is a busy process', async () => {
-    const { settings, peek } = await placeOn(server, { stallLimit: '1s' });
+    const { settings, peek } = await placeOn(server, { stallTimeout: '1s' });
     const session = await connect(settings);
     async function* slow() {
       yield Buffer.from('a');
@@ -74,7 +74,7 @@ describe.each([
     const { proxy, settings } = await throughProxy('200ms');
     proxy.inject({ action: 'stall', direction: 'down', afterBytes: 0 });
     const unavailable = (cause) => ({ kind: 'unavailable', message: expect.stringMatching(`127.0.0.1.*${cause}`) });
-    await expect(connect(settings)).rejects.toMatchObject(unavailable('stallLimit'));
+    await expect(connect(settings)).rejects.toMatchObject(unavailable('stallTimeout'));
     await expect(connect({ ...settings, port: await freePort() })).rejects.toMatchObject(unavailable('ECONNREFUSED'));
   });
 });

@@ -101,7 +101,7 @@ test('a data node that is down and a silent name node are named', async () => {
   const proxy = await startProxy({ port: Number(new URL(double.origin).port) });
   onTestFinished(() => proxy.stop());
   proxy.inject({ action: 'stall', direction: 'down', afterBytes: 0 });
-  const silent = { ...settings, url: `http://127.0.0.1:${proxy.port}/in`, stallLimit: '200ms' };
+  const silent = { ...settings, url: `http://127.0.0.1:${proxy.port}/in`, stallTimeout: '200ms' };
   await expect(connect(silent)).rejects.toMatchObject(failure('unavailable', /no answer/));
 });
 

@@ -118,7 +118,7 @@ test('without acknowledgements the allowance is sent, and then the file fails or
   const proxy = await startProxy(broker);
   onTestFinished(() => proxy.stop());
   const url = `mqtt://127.0.0.1:${proxy.port}`;
-  const { apply, received } = await begin({ url, stallLimit: '1s' });
+  const { apply, received } = await begin({ url, stallTimeout: '1s' });
   const patient = await openSession(broker, { url });
   proxy.inject({ action: 'stall', direction: 'down', afterBytes: 0, times: 2 });
   await expect(apply(numbered(50))).rejects.toMatchObject(failure('transient', /no answer for 1s/));

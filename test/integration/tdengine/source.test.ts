@@ -173,6 +173,6 @@ it.each([
   await once(server, 'listening');
   onTestFinished(() => void server.close());
   const url = `http://u:p@127.0.0.1:${server.address().port}`;
-  const stallLimit = name.startsWith('silence') ? '200ms' : '1m';
-  await expect(open({ type: 'tdengine', url, database: 'd', stallLimit }).catalog.tables()).rejects.toThrow(message);
+  const stallTimeout = name.startsWith('silence') ? '200ms' : '1m';
+  await expect(open({ type: 'tdengine', url, database: 'd', stallTimeout }).catalog.tables()).rejects.toThrow(message);
 });

@@ -1,0 +1,18 @@
+import { expect, test } from 'vitest';
+import { openOutput } from '../../../shared/formats/index.ts';
+import { defineJob } from '../../../shared/job/load.ts';
+import { hooksFile, jobWith } from '../../support/records.ts';
+
+test('a glob that would match the files of its own job is refused', () => {
+  const tail = (path: string) => () =>
+    defineJob('logs', { source: { type: 'file', path }, destination: { type: 'directory', path: '/logs/out' } });
+  expect(tail('/logs/**/*.jsonl')).toThrow(/source\.path.*matches the files that the job writes/);
+  expect(tail('/logs/**/*.log')).not.toThrow();
+  expect(tail('/logs/*.jsonl')).not.toThrow();
+});
+
+test('a text hook is refused for a destination that takes rows', async () => {
+  const destination = { type: 'postgres', url: 'postgres://127.0.0.1/unused' };
+  const job = jobWith({ destination, hooks: hooksFile('export const text = () => "x";') });
+  await expect(openOutput(job, { identity: {}, keyed: true, shapes: ['json'] })).rejects.toThrow(/takes rows/);
+});
