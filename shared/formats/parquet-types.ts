@@ -18,6 +18,8 @@ function int64(value: bigint, column: Column): string {
 }
 
 function scaled(cell: Cell, scale: number, column: Column): string {
+  const [, sign, whole, fraction = ''] = /^(-?)([1-9]\d*)(?:\.(\d+))?$/.exec(cell.text) ?? [];
+  if (whole && fraction.length <= scale) return sign + whole + fraction.padEnd(scale, '0');
   const value = column.decimal(cell).times(`1e${scale}`);
   return value.eq(value.round()) ? value.toFixed() : column.refuse(`has more than ${scale} decimal places${ADVICE}`);
 }
@@ -118,5 +120,7 @@ export function parquetType(column: Column): ParquetType {
   return {
     element: { type: 'BYTE_ARRAY', converted_type: 'UTF8', logical_type: { type: 'STRING' } },
     pack: ({ text }) => text,
+    // The writer would give each string an ArrayBuffer of its own, which takes ten times as long.
+    unpack: (text) => Buffer.from(text),
   };
 }

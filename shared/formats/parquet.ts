@@ -5,7 +5,7 @@ import { type ParquetType, parquetType } from './parquet-types.ts';
 import { through } from './through.ts';
 
 /** A row group is held in memory, at several times this size. */
-const GROUP_BYTES = 4 * 1024 * 1024;
+const GROUP_BYTES = 2 * 1024 * 1024;
 const GROUP_ROWS = 100_000;
 
 interface ParquetColumn extends ParquetType {
