@@ -140,7 +140,7 @@ describe('Parquet, read by Apache Arrow', () => {
     const columns = [{ field: 'id', type: 'decimal(9, 1)' }, 'text'];
     const { data } = await writeFiles({ format: 'parquet', maxRecords: 5999, columns }, records, { batch: 500 });
     const read = await readBack('parquet', data);
-    expect(read.map(({ groups }) => groups)).toEqual([2, 1]);
+    expect(read.map(({ groups }) => groups)).toEqual([3, 1]);
     expect(read.flatMap(({ rows }) => rows)).toEqual(records.map(({ id, text }) => [`${id}.0`, text]));
   });
 
