@@ -14,6 +14,7 @@ const { dependencies } = JSON.parse(readFileSync(`${root}package.json`, 'utf8'))
 // Node loads one file much faster than the hundreds that these are made of. The others stay in node_modules:
 // they load only for the jobs that use them, and some need their own files, such as ssh2's native ciphers.
 const BUNDLED = [
+  '@elastic/transport',
   'basic-ftp',
   'big.js',
   'bytes',
@@ -32,6 +33,7 @@ const BUNDLED = [
   'pg',
   'picomatch',
   'pg-copy-streams',
+  'ssh2-sftp-client',
   'yaml',
   'zod',
 ];
@@ -43,6 +45,19 @@ const englishOnly = {
     onLoad({ filter: /zod[\\/]v4[\\/]locales[\\/]index\.js$/ }, () => ({
       contents: "export { default as en } from './en.js';",
     })),
+};
+
+// To import a CommonJS package, Node first scans its source for the names that it exports. `require` spares that.
+const required = {
+  name: 'required',
+  setup({ onResolve, onLoad }) {
+    onResolve({ filter: /^(ssh2|mysql2|iconv-lite)$/ }, ({ path, kind }) =>
+      kind === 'require-call' ? { path, external: true } : { path, namespace: 'required' },
+    );
+    onLoad({ filter: /./, namespace: 'required' }, ({ path }) => ({
+      contents: `module.exports = require('${path}');`,
+    }));
+  },
 };
 
 rmSync(values.out, { recursive: true, force: true });
@@ -63,7 +78,7 @@ await build({
   banner: {
     js: "import{createRequire as __createRequire}from'node:module';const require=__createRequire(import.meta.url);",
   },
-  plugins: [englishOnly],
+  plugins: [englishOnly, required],
   logLevel: 'warning',
 });
 chmodSync(`${values.out}/ferry.js`, 0o755);

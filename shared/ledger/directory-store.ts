@@ -1,20 +1,9 @@
 import { randomBytes } from 'node:crypto';
-import {
-  access,
-  type FileHandle,
-  link,
-  mkdir,
-  open,
-  readdir,
-  readFile,
-  rename,
-  rm,
-  rmdir,
-  unlink,
-} from 'node:fs/promises';
+import { existsSync, linkSync, mkdirSync, readdirSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
+import { readdir, rm, rmdir, unlink } from 'node:fs/promises';
 import { dirname, join, resolve } from 'node:path';
 import pMap from 'p-map';
-import { makeFolder, readChunks, syncFolder, writeAll } from '../disk.ts';
+import { makeFolder, NewFile, readChunks, syncFolder } from '../disk.ts';
 import { codeOf, FerryError, messageOf } from '../errors.ts';
 import { type BlobWriter, MissingBlob, type Store, StoreFull, type Versioned } from './store.ts';
 
@@ -28,16 +17,26 @@ const MAX_REWRITES = 20;
 
 const unique = (): string => randomBytes(9).toString('hex');
 
-/** Gives `undefined` in place of the named errors. */
-async function unless<T>(codes: string[], work: Promise<T>): Promise<T | undefined> {
-  return work.catch((error) => (codes.includes(String(codeOf(error))) ? undefined : Promise.reject(error)));
+async function unlessMissing<T>(work: () => T | Promise<T>): Promise<T | undefined> {
+  try {
+    return await work();
+  } catch (error) {
+    if (codeOf(error) !== 'ENOENT') throw error;
+    return undefined;
+  }
+}
+
+/** Makes a file's bytes and its name survive a power cut, and closes it. */
+async function keep(file: NewFile, path: string): Promise<void> {
+  await Promise.all([file.sync(), syncFolder(dirname(path))]);
+  await file.close();
 }
 
 async function writeDurably(path: string, body: Buffer): Promise<void> {
-  const file = await open(path, 'wx', 0o600);
+  const file = new NewFile(path);
   try {
-    await writeAll(file, body);
-    await file.datasync();
+    await file.write(body);
+    await keep(file, path);
   } finally {
     await file.close();
   }
@@ -57,10 +56,10 @@ class DirectoryStore implements Store {
     return this.#explain(async () => {
       const folder = join(this.#root, key);
       for (let reads = 0; reads < MAX_REREADS; reads++) {
-        const names = await unless(['ENOENT'], readdir(folder));
+        const names = await unlessMissing(() => readdirSync(folder));
         if (!names) return undefined;
         const version = names.find((name) => name.startsWith(MARKER))?.slice(MARKER.length);
-        const body = version && (await unless(['ENOENT'], readFile(join(folder, `${version}.json`))));
+        const body = version && (await unlessMissing(() => readFileSync(join(folder, `${version}.json`))));
         if (version && body) return { body, version };
       }
       throw new FerryError('refused', `The ledger record ${key} in ${this.location} is damaged: a file is missing.`, {
@@ -82,7 +81,7 @@ class DirectoryStore implements Store {
   /** Takes away what killed processes left. A live one that loses its draft writes it again. */
   async #clearDrafts(): Promise<void> {
     const drafts = join(this.#root, DRAFTS);
-    for (const name of await readdir(drafts)) await unless(['ENOENT'], this.#removeWhole(join(drafts, name)));
+    for (const name of await readdir(drafts)) await unlessMissing(() => this.#removeWhole(join(drafts, name)));
   }
 
   async #newDraft(): Promise<string> {
@@ -94,12 +93,11 @@ class DirectoryStore implements Store {
     const version = unique();
     const draft = await this.#newDraft();
     await makeFolder(dirname(folder), 0o700);
-    await mkdir(draft);
+    mkdirSync(draft);
     try {
-      await (await open(join(draft, MARKER + version), 'wx')).close();
+      writeFileSync(join(draft, MARKER + version), '', { flag: 'wx' });
       await writeDurably(join(draft, `${version}.json`), body);
-      await syncFolder(draft);
-      await rename(draft, folder);
+      renameSync(draft, folder);
     } catch (error) {
       await rm(draft, { recursive: true, force: true });
       if (codeOf(error) === 'ENOTEMPTY' || codeOf(error) === 'EEXIST') return undefined;
@@ -115,32 +113,26 @@ class DirectoryStore implements Store {
     let outdated: string[];
     try {
       await writeDurably(file, body);
-      await syncFolder(folder);
       // Whatever else is here before the swap belongs to writers that it defeats, or that died.
-      outdated = (await readdir(folder)).filter((name) => name.endsWith('.json') && !name.startsWith(version));
-      await rename(join(folder, MARKER + old), join(folder, MARKER + version));
+      outdated = readdirSync(folder).filter((name) => name.endsWith('.json') && !name.startsWith(version));
+      renameSync(join(folder, MARKER + old), join(folder, MARKER + version));
     } catch (error) {
       await rm(file, { force: true });
       if (codeOf(error) === 'ENOENT') return undefined;
       throw error;
     }
-    await unless(['ENOENT'], syncFolder(folder));
-    await Promise.all(outdated.map((name) => unless(['ENOENT'], unlink(join(folder, name)))));
+    await unlessMissing(() => syncFolder(folder));
+    for (const name of outdated) rmSync(join(folder, name), { force: true });
     return version;
   }
 
   createBlob(key: string): BlobWriter {
     const path = join(this.#root, key);
-    let opened: Promise<FileHandle> | undefined;
-    const file = (): Promise<FileHandle> => (opened ??= this.#inFolder(path, () => open(path, 'wx', 0o600)));
+    let opened: Promise<NewFile> | undefined;
+    const file = (): Promise<NewFile> => (opened ??= this.#inFolder(path, () => new NewFile(path)));
     return {
-      write: (chunk) => this.#explain(async () => writeAll(await file(), chunk)),
-      close: () =>
-        this.#explain(async () => {
-          await (await file()).datasync();
-          await (await file()).close();
-          await syncFolder(dirname(path));
-        }),
+      write: (chunk) => this.#explain(async () => (await file()).write(chunk)),
+      close: () => this.#explain(async () => keep(await file(), path)),
       abort: async () => {
         await opened?.then((handle) => handle.close()).catch(() => {});
         await unlink(path).catch(() => {});
@@ -160,16 +152,18 @@ class DirectoryStore implements Store {
     const [source, target] = [join(this.#root, from), join(this.#root, to)];
     try {
       // Blobs never change, so a second name is as good as a copy.
-      await this.#inFolder(target, () =>
-        link(source, target).catch(async (error) => {
-          if (codeOf(error) === 'ENOENT') await access(source).catch(() => Promise.reject(new MissingBlob(from)));
+      await this.#inFolder(target, async () => {
+        try {
+          linkSync(source, target);
+        } catch (error) {
+          if (codeOf(error) === 'ENOENT' && !existsSync(source)) throw new MissingBlob(from);
           if (codeOf(error) !== 'EEXIST') throw error;
           const draft = await this.#newDraft();
-          await link(source, draft);
-          await rename(draft, target);
+          linkSync(source, draft);
+          renameSync(draft, target);
           await rm(draft, { force: true });
-        }),
-      );
+        }
+      });
       await syncFolder(dirname(target));
     } catch (error) {
       throw error instanceof MissingBlob ? error : this.#failure(error);
@@ -178,7 +172,7 @@ class DirectoryStore implements Store {
 
   list(prefix: string): Promise<string[]> {
     return this.#explain(async () => {
-      const entries = await unless(['ENOENT'], readdir(join(this.#root, prefix), { withFileTypes: true }));
+      const entries = await unlessMissing(() => readdir(join(this.#root, prefix), { withFileTypes: true }));
       // An empty folder has no key by which it could be removed, and would slow every later listing.
       if (entries?.length === 0) await rmdir(join(this.#root, prefix)).catch(() => {});
       const keys = await pMap(
@@ -196,7 +190,7 @@ class DirectoryStore implements Store {
   remove(keys: string[]): Promise<void> {
     return this.#explain(async () => {
       const paths = keys.map((key) => join(this.#root, key));
-      await pMap(paths, (path) => unless(['ENOENT'], path.endsWith('.json') ? this.#removeWhole(path) : unlink(path)), {
+      await pMap(paths, (path) => unlessMissing(() => path.endsWith('.json') ? this.#removeWhole(path) : unlink(path)), {
         concurrency: 16,
       });
       for (const folder of new Set(paths.map(dirname))) await rmdir(folder).catch(() => {});
@@ -205,18 +199,18 @@ class DirectoryStore implements Store {
 
   async #removeWhole(path: string): Promise<void> {
     const hidden = await this.#newDraft();
-    await rename(path, hidden);
+    renameSync(path, hidden);
     await rm(hidden, { recursive: true, force: true, maxRetries: 3 });
   }
 
   /** Empty folders and drafts are taken away, so one may go between being made and being used. */
-  async #inFolder<T>(path: string, work: () => Promise<T>): Promise<T> {
+  async #inFolder<T>(path: string, work: () => T | Promise<T>): Promise<T> {
     for (let tries = 1; ; tries++) {
       try {
         return await work();
       } catch (error) {
         if (codeOf(error) !== 'ENOENT' || tries > MAX_REWRITES) throw error;
-        await unless(['ENOENT'], makeFolder(dirname(path), 0o700));
+        await unlessMissing(() => makeFolder(dirname(path), 0o700));
       }
     }
   }

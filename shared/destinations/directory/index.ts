@@ -1,7 +1,7 @@
 import { lstat, open, readdir, rename, unlink } from 'node:fs/promises';
 import { dirname, resolve } from 'node:path';
 import { pathToFileURL } from 'node:url';
-import { makeFolder, readChunks, syncFolder, writeAll } from '../../disk.ts';
+import { makeFolder, readChunks, syncFolder } from '../../disk.ts';
 import { codeOf, FerryError, messageOf } from '../../errors.ts';
 import { inTurn, nameTaken } from '../claims.ts';
 import type { FileDestination, FileSession, Size } from '../destination.ts';
@@ -29,7 +29,7 @@ class DirectorySession implements FileSession {
     try {
       for await (const chunk of body) {
         this.#checkOpen();
-        await writeAll(file, chunk).catch(failed);
+        await file.writeFile(chunk).catch(failed);
       }
       // The entry must last too: after a power cut, a missing temporary file would pass for a published one.
       await Promise.all([file.sync(), syncFolder(dirname(full))]).catch(failed);

@@ -24,7 +24,7 @@ export interface Dated {
 
 const DEFAULT_FORMAT = 'yyyy.MM.dd';
 /** Every field of it has as many digits as it can have. */
-const SAMPLE = DateTime.utc(2026, 12, 24, 23, 59);
+const SAMPLE = DateTime.utc(2026, 12, 24, 23, 59, { locale: 'en-US' });
 
 const escapeGlob = (glob: string): string => glob.replace(/[^\w*]/g, '\\$&').replaceAll('*', '.*');
 

@@ -1,4 +1,5 @@
 import type { Batch } from '../../batch.ts';
+import { bytesOf, viewOf } from '../../bytes.ts';
 import { FerryError } from '../../errors.ts';
 import { spellOrigin } from '../../search/origin.ts';
 
@@ -46,12 +47,19 @@ let loose = false;
 
 // Each skip function gives the position after what it skips, or one at or past the end if the bytes stop short.
 
-function skipString(bytes: Buffer, start: number): number {
+/** Four bytes at a time. The lowest mark is on the word's first quote or backslash. */
+function skipString(view: DataView, start: number, length: number): number {
   let at = start + 1;
-  while (at < bytes.length) {
-    const byte = bytes[at++];
-    if (byte === QUOTE) break;
-    if (byte === BACKSLASH) at++;
+  while (at < length) {
+    if (at + 4 <= length) {
+      const word = view.getInt32(at, true);
+      const marks = (((word ^ 0x22222222) - 0x01010101) | ((word ^ 0x5c5c5c5c) - 0x01010101)) & ~word & 0x80808080;
+      at += marks === 0 ? 4 : (31 - Math.clz32(marks & -marks)) >> 3;
+      if (marks === 0) continue;
+    }
+    const byte = view.getUint8(at++);
+    if (byte === 0x22) break;
+    if (byte === 0x5c) at++;
   }
   return at;
 }
@@ -111,15 +119,21 @@ function seek(bytes: Buffer, start: number, one: number, other: number): number 
 }
 
 /** Copies the inside of a JSON string. Servers differ in what they escape, so escapes are spelled anew. */
-function copyText(from: Buffer, start: number, end: number, to: Buffer, offset: number): number {
+function copyText(from: DataView, start: number, end: number, to: DataView, offset: number): number {
+  let at = start;
   let out = offset;
-  for (let at = start; at < end; at++) {
-    const byte = from[at] as number;
-    if (byte === BACKSLASH) {
-      const text = JSON.parse(`"${from.toString('utf8', start, end)}"`);
-      return offset + to.write(JSON.stringify(text).slice(1, -1), offset);
+  for (; at + 4 <= end; at += 4, out += 4) {
+    const word = from.getInt32(at, true);
+    if (((word ^ 0x5c5c5c5c) - 0x01010101) & ~word & 0x80808080) break;
+    to.setInt32(out, word, true);
+  }
+  for (; at < end; at++) {
+    const byte = from.getUint8(at);
+    if (byte === 0x5c) {
+      const text = JSON.parse(`"${bytesOf(from).toString('utf8', start, end)}"`);
+      return offset + bytesOf(to).write(JSON.stringify(text).slice(1, -1), offset);
     }
-    to[out++] = byte;
+    to.setUint8(out++, byte);
   }
   return out;
 }
@@ -131,10 +145,12 @@ function copyText(from: Buffer, start: number, end: number, to: Buffer, offset: 
  */
 export function scanHits(bytes: Buffer, { records, metadata, uuidOf }: ScanOptions): Scanned {
   const length = bytes.length;
+  const view = viewOf(bytes);
   let mayBeFlat = !bytes.includes(LF) && !bytes.includes(CR) && !bytes.includes('/*');
   const recordEnds: number[] = [];
   const keyEnds: number[] = [];
   let keys = Buffer.allocUnsafe(length >> 2);
+  let keysView = viewOf(keys);
   const originEnds: number[] = [];
   let origins = Buffer.allocUnsafe(uuidOf ? length >> 1 : 0);
   let originsEnd = 0;
@@ -159,7 +175,7 @@ export function scanHits(bytes: Buffer, { records, metadata, uuidOf }: ScanOptio
     let at = bytes[next] === COMMA ? next + 1 : next;
     // Each turn begins on the `{` or `,` before a member.
     while (at < length && bytes[at] !== CLOSE) {
-      const value = skipString(bytes, at + 1) + 1;
+      const value = skipString(view, at + 1, length) + 1;
       if (value >= length) {
         at = length;
         break;
@@ -175,7 +191,7 @@ export function scanHits(bytes: Buffer, { records, metadata, uuidOf }: ScanOptio
         at = sourceEnd ||= skipNested(bytes, source);
         sourceIsLoose = loose;
       } else if (first === QUOTE) {
-        at = skipString(bytes, value);
+        at = skipString(view, value, length);
         if (member === ID) {
           id = value + 1;
           idEnd = at - 1;
@@ -204,21 +220,24 @@ export function scanHits(bytes: Buffer, { records, metadata, uuidOf }: ScanOptio
     next = at + 1;
 
     const needed = keysEnd + (idEnd - id) + (routingEnd - routing) + (fieldsEnd - fields) + (indexEnd - index) + 3;
-    if (needed > keys.length) keys = Buffer.concat([keys], needed * 2);
-    keysEnd = copyText(bytes, id, idEnd, keys, keysEnd);
+    if (needed > keys.length) {
+ keys = Buffer.concat([keys], needed * 2);
+ keysView = viewOf(keys);
+}
+    keysEnd = copyText(view, id, idEnd, keysView, keysEnd);
     if (routing > 0) {
       keys[keysEnd++] = TAB;
-      keysEnd = copyText(bytes, routing, routingEnd, keys, keysEnd);
+      keysEnd = copyText(view, routing, routingEnd, keysView, keysEnd);
     }
     if (fields > 0) {
       // `{"name":[value]}`, where a time is in quotes.
-      const value = skipString(bytes, fields + 1) + 2;
+      const value = skipString(view, fields + 1, length) + 2;
       const quoted = bytes[value] === QUOTE ? 1 : 0;
       keys[keysEnd++] = TAB;
-      keysEnd = copyText(bytes, value + quoted, fieldsEnd - 2 - quoted, keys, keysEnd);
+      keysEnd = copyText(view, value + quoted, fieldsEnd - 2 - quoted, keysView, keysEnd);
     }
     keys[keysEnd++] = 0;
-    keysEnd = copyText(bytes, index, indexEnd, keys, keysEnd);
+    keysEnd = copyText(view, index, indexEnd, keysView, keysEnd);
     keyEnds.push(keysEnd);
     if (!records) continue;
 

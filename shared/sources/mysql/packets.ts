@@ -1,4 +1,4 @@
-import { viewOf } from '../sql/sink.ts';
+import { viewOf } from '../../bytes.ts';
 
 /** A 24-bit length and a sequence number. */
 const HEAD = 4;

@@ -1,3 +1,4 @@
+import { bytesOf } from '../../bytes.ts';
 import type { Sink } from '../sql/sink.ts';
 import { compactJson, copyBytes, csvJson, csvText, jsonString } from '../sql/spell-text.ts';
 
@@ -7,9 +8,6 @@ const ZERO = 0x30;
 const POINT = 0x2e;
 const QUOTE = 0x22;
 const HEX = Buffer.from('0123456789abcdef');
-
-const bytesOf = (input: DataView, start: number, end: number): Buffer =>
-  Buffer.from(input.buffer, input.byteOffset + start, end - start);
 
 /** Without the padding of ZEROFILL, which JSON does not allow. */
 export function number(out: Sink, input: DataView, start: number, end: number): void {
@@ -78,7 +76,7 @@ export function text(out: Sink, input: DataView, start: number, end: number, jso
 /** MariaDB's check on a JSON column is lax and can be turned off. What is not JSON is kept, as a string. */
 export function nested(out: Sink, scratch: Sink, input: DataView, start: number, end: number, json: boolean): void {
   try {
-    JSON.parse(bytesOf(input, start, end).toString('latin1'));
+    JSON.parse(bytesOf(input).toString('latin1', start, end));
   } catch {
     text(out, input, start, end, json);
     return;

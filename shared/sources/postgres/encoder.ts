@@ -2,7 +2,8 @@ import { Encoder } from '../sql/encoder.ts';
 import type { Sink } from '../sql/sink.ts';
 import { compactJson, csvJson, csvText, jsonString } from '../sql/spell-text.ts';
 import type { Column } from './columns.ts';
-import { date, decimal, float, integer, timestamp } from './spell-numbers.ts';
+import { boolean, decimal, float, integer } from './spell-numbers.ts';
+import { date, timestamp } from './spell-times.ts';
 
 /** Reads rows of binary COPY, which spares the server all formatting and escaping. */
 export class CopyEncoder extends Encoder<Column> {
@@ -34,7 +35,7 @@ export class CopyEncoder extends Encoder<Column> {
     } else if (type === 'integer') integer(out, input, start, size);
     else if (type === 'timestamp' || type === 'local') timestamp(out, input, start, type === 'timestamp', json);
     else if (type === 'decimal') decimal(out, input, start, json);
-    else if (type === 'boolean') out.ascii(input.getUint8(start) ? 'true' : 'false');
+    else if (type === 'boolean') boolean(out, input.getUint8(start));
     else if (type === 'date') date(out, input, start, json);
     else if (type === 'float') float(out, input, start, start + size, json);
     else if (json) compactJson(out, input, start, start + size);

@@ -1,4 +1,4 @@
-import { viewOf } from '../sql/sink.ts';
+import { viewOf } from '../../bytes.ts';
 
 const COPY_DATA = 0x64;
 /** A type byte and a 32-bit length that counts itself. */

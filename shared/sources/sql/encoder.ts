@@ -1,10 +1,8 @@
 import type { Batch, Shape } from '../../batch.ts';
-import { Sink, viewOf } from './sink.ts';
-import { copyBytes } from './spell-text.ts';
+import { Sink } from './sink.ts';
 import type { SqlColumn } from './subject.ts';
 
 const BATCH_BYTES = 1 << 20;
-const COMMA = 0x2c;
 
 export interface Layout<Column> {
   shape: Shape | 'keys';
@@ -22,9 +20,9 @@ export abstract class Encoder<Column extends SqlColumn> {
   rows = 0;
   hash = 0n;
   readonly layout: Layout<Column>;
-  /** What comes before each cell of a JSON record: `{"name":` or `,"name":`. */
-  readonly #labels: DataView;
-  readonly #labelEnds: number[] = [0];
+  /** What comes before each cell of a JSON record: `{"name":` or `,"name":`, padded to whole words. */
+  readonly #labelWords: Int32Array;
+  readonly #labelSizes: number[];
   /** Where each field of the current row lies. The size of a null is -1. */
   protected readonly starts: Int32Array;
   protected readonly sizes: Int32Array;
@@ -38,8 +36,9 @@ export abstract class Encoder<Column extends SqlColumn> {
     const { sent, cells } = layout;
     this.layout = layout;
     const labels = cells.map((cell, i) => Buffer.from(`${i ? ',' : '{'}${JSON.stringify(sent[cell]?.name)}:`));
-    for (const label of labels) this.#labelEnds.push((this.#labelEnds.at(-1) as number) + label.length);
-    this.#labels = viewOf(Buffer.concat(labels));
+    const padded = Buffer.concat(labels.map((label) => Buffer.concat([label], (label.length + 3) & ~3)));
+    this.#labelWords = new Int32Array(padded.length / 4).map((_, word) => padded.readInt32LE(4 * word));
+    this.#labelSizes = labels.map(({ length }) => length);
     this.starts = new Int32Array(sent.length);
     this.sizes = new Int32Array(sent.length);
   }
@@ -66,23 +65,30 @@ export abstract class Encoder<Column extends SqlColumn> {
   }
 
   #record(input: DataView, json: boolean): void {
-    const { cells } = this.layout;
     const out = this.#records;
-    if (json) {
-      for (let i = 0; i < cells.length; i++) {
-        copyBytes(out, this.#labels, this.#labelEnds[i] as number, this.#labelEnds[i + 1] as number);
-        this.value(out, input, cells[i] as number, true);
-      }
-      out.byte(0x7d);
-    } else this.#csv(out, input, cells);
+    if (json) this.#json(out, input, this.layout.cells);
+    else this.#csv(out, input, this.layout.cells);
     out.byte(0x0a);
     out.endItem();
+  }
+
+  #json(out: Sink, input: DataView, fields: number[]): void {
+    const words = this.#labelWords;
+    for (let i = 0, word = 0; i < fields.length; i++) {
+      const size = this.#labelSizes[i] as number;
+      out.reserve(size + 3);
+      const { view, at } = out;
+      for (let done = 0; done < size; done += 4) view.setInt32(at + done, words[word++] as number, true);
+      out.at = at + size;
+      this.value(out, input, fields[i] as number, true);
+    }
+    out.byte(0x7d);
   }
 
   #csv(out: Sink, input: DataView, fields: number[]): void {
     for (let i = 0; i < fields.length; i++) {
       const field = fields[i] as number;
-      if (i > 0) out.byte(COMMA);
+      if (i > 0) out.byte(0x2c);
       if (field >= 0) this.value(out, input, field, false);
     }
   }

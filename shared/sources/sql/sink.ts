@@ -1,20 +1,23 @@
 import type { Packed } from '../../batch.ts';
+import { viewOf } from '../../bytes.ts';
 
 /** A growing buffer of items. Writers `reserve` room, then set `bytes` and `at` themselves. */
 export class Sink {
   bytes: Buffer = Buffer.allocUnsafeSlow(1 << 14);
   view: DataView = viewOf(this.bytes);
   at = 0;
+  /** A number of its own: the length of a buffer is slower to read. */
+  #capacity = this.bytes.length | 0;
   #ends = new Uint32Array(256);
   #count = 0;
 
   reserve(size: number): void {
-    if (this.at + size > this.bytes.length) this.#grow(size);
+    if (this.at + size > this.#capacity) this.#grow(size);
   }
 
   byte(value: number): void {
     this.reserve(1);
-    this.bytes[this.at++] = value;
+    this.view.setUint8(this.at++, value);
   }
 
   /** For short or rare texts. */
@@ -50,7 +53,6 @@ export class Sink {
   #replace(size: number): void {
     this.bytes = Buffer.allocUnsafeSlow(size);
     this.view = viewOf(this.bytes);
+    this.#capacity = size;
   }
 }
-
-export const viewOf = (bytes: Buffer): DataView => new DataView(bytes.buffer, bytes.byteOffset, bytes.length);

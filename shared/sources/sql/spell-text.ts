@@ -1,15 +1,14 @@
-import { type Sink, viewOf } from './sink.ts';
+import { viewOf } from '../../bytes.ts';
+import type { Sink } from './sink.ts';
 
-// Text is copied four bytes at a time for as long as no byte needs attention.
+// Text is copied four bytes at a time. These loops run for nearly every byte of an export, and in a bundle a named
+// constant or a helper costs a load each time, so they are written with literals.
+//
+// `(word - n * 0x01010101) & ~word & 0x80808080` marks the first byte of a little-endian word that is below `n`, and
+// perhaps later ones. An XOR beforehand turns a wanted byte into zero.
 
 const QUOTE = 0x22;
-const COMMA = 0x2c;
 const BACKSLASH = 0x5c;
-const HIGH_BITS = 0x80808080 | 0;
-
-/** Some high bit is set if a byte of `word` is below `limit`. */
-const below = (word: number, limit: number): number => (word - Math.imul(limit, 0x01010101)) & ~word;
-const equal = (word: number, byte: number): number => below(word ^ Math.imul(byte, 0x01010101), 1);
 
 const ESCAPES = Array.from({ length: 0x60 }, (_, byte) => JSON.stringify(String.fromCharCode(byte)).slice(1, -1));
 
@@ -26,74 +25,82 @@ export function copyBytes(out: Sink, input: DataView, start: number, end: number
 export function jsonString(out: Sink, input: DataView, start: number, end: number): void {
   out.reserve(end - start + 2);
   let { view, at } = out;
-  view.setUint8(at++, QUOTE);
+  view.setUint8(at++, 0x22);
   for (let i = start; i < end; ) {
-    for (; i + 4 <= end; i += 4, at += 4) {
+    if (i + 4 <= end) {
       const word = input.getInt32(i, true);
-      if ((below(word, 0x20) | equal(word, QUOTE) | equal(word, BACKSLASH)) & HIGH_BITS) break;
-      view.setInt32(at, word, true);
-    }
-    for (const stop = Math.min(i + 4, end); i < stop; i++) {
-      const byte = input.getUint8(i);
-      if (byte >= 0x20 && byte !== QUOTE && byte !== BACKSLASH) view.setUint8(at++, byte);
-      else {
-        out.at = at;
-        out.reserve(end - i + 6);
-        out.ascii(ESCAPES[byte] as string);
-        view = out.view;
-        at = out.at;
+      const marks = (word - 0x20202020) | ((word ^ 0x22222222) - 0x01010101) | ((word ^ 0x5c5c5c5c) - 0x01010101);
+      if ((marks & ~word & 0x80808080) === 0) {
+        view.setInt32(at, word, true);
+        i += 4;
+        at += 4;
+        continue;
       }
     }
+    const byte = input.getUint8(i++);
+    if (byte >= 0x20 && byte !== 0x22 && byte !== 0x5c) view.setUint8(at++, byte);
+    else {
+      out.at = at;
+      out.reserve(end - i + 7);
+      out.ascii(ESCAPES[byte] as string);
+      view = out.view;
+      at = out.at;
+    }
   }
-  view.setUint8(at++, QUOTE);
+  view.setUint8(at++, 0x22);
   out.at = at;
 }
 
 export function csvText(out: Sink, input: DataView, start: number, end: number): void {
   // Bare, these would read as a null and as COPY's end marker.
-  const ambiguous = start === end || (end - start === 2 && input.getUint16(start) === 0x5c2e);
-  if (ambiguous || !csvBare(out, input, start, end)) csvQuoted(out, input, start, end);
-}
-
-/** Writes nothing, and says so, if the text needs quotes. */
-function csvBare(out: Sink, input: DataView, start: number, end: number): boolean {
+  if (start === end || (end - start === 2 && input.getUint16(start) === 0x5c2e)) {
+    csvQuoted(out, input, start, end);
+    return;
+  }
   out.reserve(end - start);
   const { view } = out;
   let { at } = out;
   for (let i = start; i < end; ) {
-    for (; i + 4 <= end; i += 4, at += 4) {
+    if (i + 4 <= end) {
       const word = input.getInt32(i, true);
-      if ((below(word, 0x0e) | equal(word, QUOTE) | equal(word, COMMA)) & HIGH_BITS) break;
-      view.setInt32(at, word, true);
+      const marks = (word - 0x0e0e0e0e) | ((word ^ 0x22222222) - 0x01010101) | ((word ^ 0x2c2c2c2c) - 0x01010101);
+      if ((marks & ~word & 0x80808080) === 0) {
+        view.setInt32(at, word, true);
+        i += 4;
+        at += 4;
+        continue;
+      }
     }
-    for (const stop = Math.min(i + 4, end); i < stop; i++) {
-      const byte = input.getUint8(i);
-      if (byte === QUOTE || byte === COMMA || byte === 0x0a || byte === 0x0d) return false;
-      view.setUint8(at++, byte);
+    const byte = input.getUint8(i++);
+    if (byte === 0x22 || byte === 0x2c || byte === 0x0a || byte === 0x0d) {
+      csvQuoted(out, input, start, end);
+      return;
     }
+    view.setUint8(at++, byte);
   }
   out.at = at;
-  return true;
 }
 
 function csvQuoted(out: Sink, input: DataView, start: number, end: number): void {
   out.reserve(2 * (end - start) + 2);
   const { view } = out;
   let { at } = out;
-  view.setUint8(at++, QUOTE);
+  view.setUint8(at++, 0x22);
   for (let i = start; i < end; ) {
-    for (; i + 4 <= end; i += 4, at += 4) {
+    if (i + 4 <= end) {
       const word = input.getInt32(i, true);
-      if (equal(word, QUOTE) & HIGH_BITS) break;
-      view.setInt32(at, word, true);
+      if ((((word ^ 0x22222222) - 0x01010101) & ~word & 0x80808080) === 0) {
+        view.setInt32(at, word, true);
+        i += 4;
+        at += 4;
+        continue;
+      }
     }
-    for (const stop = Math.min(i + 4, end); i < stop; i++) {
-      const byte = input.getUint8(i);
-      view.setUint8(at++, byte);
-      if (byte === QUOTE) view.setUint8(at++, QUOTE);
-    }
+    const byte = input.getUint8(i++);
+    view.setUint8(at++, byte);
+    if (byte === 0x22) view.setUint8(at++, 0x22);
   }
-  view.setUint8(at++, QUOTE);
+  view.setUint8(at++, 0x22);
   out.at = at;
 }
 

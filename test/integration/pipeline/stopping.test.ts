@@ -33,7 +33,7 @@ describe.each(['SIGINT', 'SIGTERM'] as const)('%s', (signal) => {
  */
 function limitDisk(feed: Feed, bytes: number): Feed {
   return feed.preload(`
-    const fs = require('fs'), promises = require('fs/promises'), { open } = promises, root = ${JSON.stringify(feed.state)};
+    const fs = require('fs'), { openSync, write, writeSync } = fs, staged = [], root = ${JSON.stringify(feed.state)};
     function used(path, seen = new Set()) {
       try {
         const stat = fs.statSync(path);
@@ -43,14 +43,21 @@ function limitDisk(feed: Feed, bytes: number): Feed {
         return 0;
       }
     }
-    promises.open = async (path, ...rest) => {
-      const file = await open(path, ...rest);
-      if (String(path).startsWith(root)) file.write = async (buffer, offset) => {
-        const room = Math.min(${bytes} - used(root), buffer.length - offset);
-        if (room <= 0) throw Object.assign(new Error('ENOSPC: no space left on device, write'), { code: 'ENOSPC' });
-        return { bytesWritten: fs.writeSync(file.fd, buffer, offset, room) };
-      };
+    fs.openSync = (path, ...rest) => {
+      const file = openSync(path, ...rest);
+      staged[file] = String(path).startsWith(root);
       return file;
+    };
+    function fitting(length) {
+      const room = Math.min(${bytes} - used(root), length);
+      if (room <= 0) throw Object.assign(new Error('ENOSPC: no space left on device, write'), { code: 'ENOSPC' });
+      return room;
+    }
+    fs.writeSync = (file, buffer, offset, length, ...rest) =>
+      writeSync(file, buffer, offset, staged[file] ? fitting(length) : length, ...rest);
+    fs.write = (file, buffer, offset, length, position, done) => {
+      if (!staged[file]) return write(file, buffer, offset, length, position, done);
+      Promise.resolve().then(() => fs.writeSync(file, buffer, offset, length)).then((count) => done(null, count), done);
     };
     require('module').syncBuiltinESMExports();`);
 }
