@@ -1,10 +1,15 @@
+import { viewOf } from '../bytes.ts';
+import { keepSpecimen } from '../specimens.ts';
+
 /** A buffer that grows. Hot loops `reserve` room and then write to `bytes` themselves. */
 export class ByteBuilder {
   bytes: Buffer;
+  view: DataView;
   length = 0;
 
   constructor(capacity: number) {
     this.bytes = Buffer.allocUnsafe(capacity);
+    this.view = viewOf(this.bytes);
   }
 
   reserve(count: number): Buffer {
@@ -12,6 +17,7 @@ export class ByteBuilder {
       const larger = Buffer.allocUnsafe(Math.max(this.length + count, this.bytes.length * 2));
       this.bytes.copy(larger, 0, 0, this.length);
       this.bytes = larger;
+      this.view = viewOf(larger);
     }
     return this.bytes;
   }
@@ -27,10 +33,14 @@ export class ByteBuilder {
 
   text(text: string): void {
     const bytes = this.reserve(text.length < 4096 ? text.length * 3 : Buffer.byteLength(text));
-    this.length += bytes.write(text, this.length);
+    let [index, at] = [0, this.length];
+    if (text.length <= 32) for (; index < text.length && text.charCodeAt(index) < 0x80; ) bytes[at++] = text.charCodeAt(index++);
+    this.length = index === text.length ? at : this.length + bytes.write(text, this.length);
   }
 
   finish(): Buffer {
     return this.bytes.subarray(0, this.length);
   }
 }
+
+keepSpecimen(new ByteBuilder(0));

@@ -1,5 +1,6 @@
 import type Big from 'big.js';
 import { distance } from 'fastest-levenshtein';
+import { nextInString, sameViewOf } from '../bytes.ts';
 import { FerryError } from '../errors.ts';
 import { BadRecord } from '../records/records.ts';
 import type { Field } from '../sources/source.ts';
@@ -61,12 +62,13 @@ export class Column {
     const first = bytes[start] as number;
     if (first === NULL) return undefined;
     if (first === QUOTE) {
-      const text = readString(bytes, start, end);
-      if (LONE_SURROGATE.test(text)) this.refuse('holds half of a surrogate pair, which only JSON can spell');
+      const plain = nextInString(sameViewOf(bytes), start + 1, end, true) === end - 1;
+      const text = plain ? this.picker.ascii(bytes, start + 1, end - 1) : readString(bytes, start, end);
+      if (!plain && LONE_SURROGATE.test(text)) this.refuse('holds half of a surrogate pair, which only JSON can spell');
       return text === '' && !this.verbatim ? undefined : { kind: 'text', text };
     }
-    const nested = first === OPEN_OBJECT || first === OPEN_ARRAY;
-    return { kind: nested ? 'json' : first > 0x39 ? 'boolean' : 'number', text: bytes.toString('utf8', start, end) };
+    if (first === OPEN_OBJECT || first === OPEN_ARRAY) return { kind: 'json', text: bytes.toString('utf8', start, end) };
+    return { kind: first > 0x39 ? 'boolean' : 'number', text: this.picker.ascii(bytes, start, end) };
   }
 
   /** The value as it is written. */

@@ -1,3 +1,4 @@
+import { endOfString, nextInString, sameViewOf } from '../bytes.ts';
 import { BadRecord } from '../records/records.ts';
 
 // Steps over JSON in place. Each function takes the offset of a thing's first byte and gives the offset after its last.
@@ -23,12 +24,8 @@ export function skipSpace(bytes: Buffer, start: number): number {
 }
 
 export function skipString(bytes: Buffer, start: number, limit: number): number {
-  for (let at = start + 1; at < limit; at++) {
-    const byte = bytes[at];
-    if (byte === QUOTE) return at + 1;
-    if (byte === BACKSLASH) at++;
-  }
-  return malformed();
+  const end = endOfString(sameViewOf(bytes), start + 1, limit);
+  return end > limit ? malformed() : end;
 }
 
 function skipNested(bytes: Buffer, start: number, limit: number): number {
@@ -54,10 +51,9 @@ export function skipValue(bytes: Buffer, start: number, limit: number): number {
 
 /** The text of the JSON string at `bytes[start, end)`. */
 export function readString(bytes: Buffer, start: number, end: number): string {
-  const text = bytes.toString('utf8', start + 1, end - 1);
-  if (!text.includes('\\')) return text;
+  if (nextInString(sameViewOf(bytes), start + 1, end, false) === end - 1) return bytes.toString('utf8', start + 1, end - 1);
   try {
-    return JSON.parse(`"${text}"`);
+    return JSON.parse(bytes.toString('utf8', start, end));
   } catch {
     return malformed();
   }

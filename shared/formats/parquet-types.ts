@@ -6,15 +6,16 @@ const DAY = 86_400_000;
 const MAX_DECIMAL_DIGITS = 38;
 const ADVICE = "; set the column's type";
 
+/** A checked value. Text stands for its UTF-8 bytes. */
+export type Value = string | number | bigint | boolean;
+
 export interface ParquetType {
   element: Omit<SchemaElement, 'name'>;
-  /** Checks a value and spells it so that JSON carries it exactly to its row group. */
-  pack(cell: Cell): string | number | boolean;
-  unpack?(packed: string): bigint | number | Uint8Array;
+  convert(cell: Cell): Value;
 }
 
-function int64(value: bigint, column: Column): string {
-  return BigInt.asIntN(64, value) === value ? String(value) : column.refuse(`does not fit in 64 bits${ADVICE}`);
+function int64(value: bigint, column: Column): bigint {
+  return BigInt.asIntN(64, value) === value ? value : column.refuse(`does not fit in 64 bits${ADVICE}`);
 }
 
 function scaled(cell: Cell, scale: number, column: Column): string {
@@ -27,8 +28,7 @@ function scaled(cell: Cell, scale: number, column: Column): string {
 function integer(column: Column): ParquetType {
   return {
     element: { type: 'INT64' },
-    pack: (cell) => (/^-?\d{1,18}$/.test(cell.text) ? cell.text : int64(BigInt(scaled(cell, 0, column)), column)),
-    unpack: BigInt,
+    convert: (cell) => (/^-?\d{1,18}$/.test(cell.text) ? BigInt(cell.text) : int64(BigInt(scaled(cell, 0, column)), column)),
   };
 }
 
@@ -41,22 +41,20 @@ function decimal(column: Column, precision: number, scale: number): ParquetType 
       precision,
       scale,
     },
-    pack(cell): string {
+    convert(cell): bigint {
       const digits = scaled(cell, scale, column);
       return digits.replace('-', '').length <= precision
-        ? digits
+        ? BigInt(digits)
         : column.refuse(`has over ${precision} digits${ADVICE}`);
     },
-    unpack: BigInt,
   };
 }
 
 function float(column: Column): ParquetType {
   return {
     element: { type: 'DOUBLE' },
-    pack: ({ text }) =>
-      text.trim() && (text === 'NaN' || !Number.isNaN(Number(text))) ? text : column.refuse(`is not a number${ADVICE}`),
-    unpack: Number,
+    convert: ({ text }) =>
+      text.trim() && (text === 'NaN' || !Number.isNaN(Number(text))) ? Number(text) : column.refuse(`is not a number${ADVICE}`),
   };
 }
 
@@ -66,20 +64,19 @@ function timestamp(column: Column, isAdjustedToUTC: boolean, digits: 6 | 9): Par
       type: 'INT64',
       logical_type: { type: 'TIMESTAMP', isAdjustedToUTC, unit: digits === 9 ? 'NANOS' : 'MICROS' },
     },
-    pack(cell): string {
+    convert(cell): bigint {
       const time = column.time(cell);
       if (Number(time.nanos.slice(digits))) column.refuse(`has nanoseconds${ADVICE} to timestamp(9)`);
       const millis = isAdjustedToUTC ? column.clock.instant(time) : column.clock.wall(time);
       return int64(BigInt(millis) * (digits === 9 ? 1_000_000n : 1000n) + BigInt(time.nanos.slice(0, digits)), column);
     },
-    unpack: BigInt,
   };
 }
 
 function date(column: Column): ParquetType {
   return {
     element: { type: 'INT32', converted_type: 'DATE', logical_type: { type: 'DATE' } },
-    pack(cell): number {
+    convert(cell): number {
       const time = column.time(cell);
       const days = column.clock.wall(time) / DAY;
       return Number.isInteger(days) && !Number(time.nanos) ? days : column.refuse(`has a time of day${ADVICE}`);
@@ -107,20 +104,17 @@ export function parquetType(column: Column): ParquetType {
   if (type === 'boolean') {
     return {
       element: { type: 'BOOLEAN' },
-      pack: ({ text }) => text === 'true' || (text !== 'false' && column.refuse(`is not true or false${ADVICE}`)),
+      convert: ({ text }) => text === 'true' || (text !== 'false' && column.refuse(`is not true or false${ADVICE}`)),
     };
   }
   if (type === 'json') {
     return {
       element: { type: 'BYTE_ARRAY', logical_type: { type: 'JSON' } },
-      pack: ({ kind, text }) => (kind === 'text' || kind === 'figure' ? JSON.stringify(text) : text),
-      unpack: (text) => Buffer.from(text),
+      convert: ({ kind, text }) => (kind === 'text' || kind === 'figure' ? JSON.stringify(text) : text),
     };
   }
   return {
     element: { type: 'BYTE_ARRAY', converted_type: 'UTF8', logical_type: { type: 'STRING' } },
-    pack: ({ text }) => text,
-    // The writer would give each string an ArrayBuffer of its own, which takes ten times as long.
-    unpack: (text) => Buffer.from(text),
+    convert: ({ text }) => text,
   };
 }

@@ -1,36 +1,39 @@
 import { ByteWriter, ParquetWriter, type SchemaElement } from 'hyparquet-writer';
+import { snappyCompressor } from 'hysnappy';
 import type { Table } from './columns.ts';
 import type { Format } from './format.ts';
+import { readRows, writeCell } from './parquet-rows.ts';
 import { type ParquetType, parquetType } from './parquet-types.ts';
 import { through } from './through.ts';
 
 /** A row group is held in memory, at several times this size. */
 const GROUP_BYTES = 2 * 1024 * 1024;
 const GROUP_ROWS = 100_000;
+/** WebAssembly, which is several times as fast as the writer's own. */
+const compressors = { SNAPPY: snappyCompressor() };
 
-interface ParquetColumn extends ParquetType {
+interface ParquetColumn extends Pick<ParquetType, 'element'> {
   name: string;
 }
 
-/** Each chunk holds whole rows, as JSON arrays that each end in a comma. */
+/** Each chunk holds whole rows. */
 async function* toParquet(chunks: AsyncIterable<Buffer>, columns: ParquetColumn[]): AsyncIterable<Uint8Array> {
   const schema: SchemaElement[] = [
     { name: 'root', num_children: columns.length },
     ...columns.map(({ name, element }): SchemaElement => ({ ...element, name, repetition_type: 'OPTIONAL' })),
   ];
   const writer = new ByteWriter();
-  const parquet = new ParquetWriter({ writer, schema, createdBy: 'ferry' });
-  let rows: unknown[][] = [];
+  const parquet = new ParquetWriter({ writer, schema, compressors, createdBy: 'ferry' });
+  const types = columns.map(({ element }) => element.type);
+  let values = columns.map((): unknown[] => []);
+  let rows = 0;
   let held = 0;
 
   async function writeGroup(): Promise<void> {
-    const columnData = columns.map(({ name, unpack }, index) => ({
-      name,
-      offsetIndex: false,
-      data: rows.map((row) => (unpack && row[index] !== null ? unpack(row[index] as string) : row[index])),
-    }));
-    await parquet.write({ columnData, rowGroupSize: rows.length });
-    rows = [];
+    const columnData = columns.map(({ name }, index) => ({ name, offsetIndex: false, data: values[index] ?? [] }));
+    await parquet.write({ columnData, rowGroupSize: rows });
+    values = columns.map(() => []);
+    rows = 0;
     held = 0;
   }
 
@@ -41,13 +44,13 @@ async function* toParquet(chunks: AsyncIterable<Buffer>, columns: ParquetColumn[
   }
 
   for await (const chunk of chunks) {
-    for (const row of JSON.parse(`[${chunk.toString('utf8', 0, chunk.length - 1)}]`)) rows.push(row);
+    rows += readRows(chunk, types, values);
     held += chunk.length;
-    if (held < GROUP_BYTES && rows.length < GROUP_ROWS) continue;
+    if (held < GROUP_BYTES && rows < GROUP_ROWS) continue;
     await writeGroup();
     yield takeBytes();
   }
-  if (rows.length > 0) await writeGroup();
+  if (rows > 0) await writeGroup();
   await parquet.finish();
   yield takeBytes();
 }
@@ -56,16 +59,16 @@ async function* toParquet(chunks: AsyncIterable<Buffer>, columns: ParquetColumn[
 export function parquetFormat({ picker, columns }: Table): Format {
   const typed = columns.map((column) => ({ column, name: column.title, ...parquetType(column) }));
   // Readers refuse a file with no column, which an empty window of a source with no fields would give.
-  const stored = typed.length > 0 ? typed : [{ name: 'empty', element: { type: 'BOOLEAN' as const }, pack: Boolean }];
+  const stored = typed.length > 0 ? typed : [{ name: 'empty', element: { type: 'BOOLEAN' as const } }];
   return {
     after: ',',
     write(bytes, start, end, out): void {
       picker.read(bytes, start, end);
-      const row = typed.map(({ column, pack }) => {
+      for (const { column, element, convert } of typed) {
         const cell = column.cell();
-        return cell ? pack(cell) : null;
-      });
-      out.text(JSON.stringify(row));
+        writeCell(out, element.type, cell && convert(cell));
+      }
+      if (typed.length === 0) writeCell(out, 'BOOLEAN', undefined);
     },
     container: (next) => through(next, (chunks) => toParquet(chunks, stored)),
   };

@@ -64,7 +64,10 @@ export class Picker {
   private readonly root = new Place('');
   private readonly complete: boolean;
   private remembered = 0;
+  private record: Buffer = Buffer.alloc(0);
+  private start = 0;
   private limit = 0;
+  private raw: string | undefined = undefined;
 
   /** A `complete` picker refuses a record that has a value outside its slots. */
   constructor(complete: boolean) {
@@ -93,7 +96,10 @@ export class Picker {
   read(bytes: Buffer, start: number, end: number): void {
     const { starts } = this;
     for (let slot = 0; slot < starts.length; slot++) starts[slot] = -1;
+    this.record = bytes;
+    this.start = start;
     this.limit = end;
+    this.raw = undefined;
     const at = skipSpace(bytes, start);
     if (bytes[at] !== OPEN_OBJECT) malformed();
     this.readObject(bytes, at, this.root, 0);
@@ -103,6 +109,13 @@ export class Picker {
   json(slot: number): string | undefined {
     const start = this.starts[slot] as number;
     return start < 0 ? undefined : this.sources[slot]?.toString('utf8', start, this.ends[slot]);
+  }
+
+  /** Text that is known to be ASCII. Parts of one string for the record cost less than a string for each value. */
+  ascii(source: Buffer, start: number, end: number): string {
+    if (source !== this.record) return source.toString('latin1', start, end);
+    this.raw ??= source.toString('latin1', this.start, this.limit);
+    return this.raw.slice(start - this.start, end - this.start);
   }
 
   private keep(slot: number, source: Buffer, start: number, end: number): void {

@@ -5,7 +5,7 @@ const HOUR = 3_600_000;
 const MAX_MILLIS = 8e15;
 const MAX_REMEMBERED = 10_000;
 const ISO =
-  /^(\d{4})[-/](\d\d)[-/](\d\d)(?:[T ](\d\d):(\d\d)(?::(\d\d)(?:[.,](\d{1,9}))?)?)? ?(Z|[-+]\d\d(?::?\d\d)?)?$/i;
+  /^\d{4}[-/]\d\d[-/]\d\d(?:[T ](\d\d):(\d\d)(?::(\d\d)(?:[.,](\d{1,9}))?)?)? ?(Z|[-+]\d\d(?::?\d\d)?)?$/i;
 
 export interface Time {
   /** Since 1970, in whole seconds' worth. A time with no zone is counted as if it were UTC. */
@@ -28,13 +28,24 @@ function remember<T>(compute: (key: number) => T): (key: number) => T {
   };
 }
 
+/** Takes `yyyyMMdd` as a number. Not a number for a day that does not exist. */
+const startOfDay = remember((digits) => {
+  const start = Date.parse(String(digits).padStart(8, '0').replace(/(\d{4})(\d\d)(\d\d)/, '$1-$2-$3T00:00Z'));
+  // Date.parse takes 30 February for a day in March.
+  return new Date(start).getUTCDate() === digits % 100 ? start : Number.NaN;
+});
+
+const twoDigits = (text: string | undefined, at = 0): number =>
+  text === undefined ? 0 : (text.charCodeAt(at) - 48) * 10 + text.charCodeAt(at + 1) - 48;
+
 function readIso(text: string): Time | undefined {
   const match = ISO.exec(text);
   if (!match) return undefined;
-  const [, year, month, day, hour = '00', minute = '00', second = '00', fraction = '', zone] = match;
-  const wall = Date.parse(`${year}-${month}-${day}T${hour}:${minute}:${second}Z`);
-  // Date.parse takes 30 February for a day in March.
-  if (new Date(wall).getUTCDate() !== Number(day)) return undefined;
+  const day = startOfDay(twoDigits(text) * 1e6 + twoDigits(text, 2) * 1e4 + twoDigits(text, 5) * 100 + twoDigits(text, 8));
+  const [hour, minute, second] = [twoDigits(match[1]), twoDigits(match[2]), twoDigits(match[3])];
+  if (Number.isNaN(day) || hour > 23 || minute > 59 || second > 59) return undefined;
+  const wall = day + ((hour * 60 + minute) * 60 + second) * 1000;
+  const [fraction = '', zone] = [match[4], match[5]];
   const minutes = zone && zone.length > 1 ? Number(zone.slice(1, 3)) * 60 + Number(zone.slice(3).replace(':', '')) : 0;
   const millis = wall - minutes * (zone?.startsWith('-') ? -60_000 : 60_000);
   return { millis, nanos: fraction.padEnd(9, '0'), zoned: zone !== undefined };

@@ -6,6 +6,10 @@ export function tuneProcess(): void {
   // Streaming makes many large buffers over a small heap, which would start a marking of the heap about ten times a
   // second. To collect only when memory calls for it saves a fifth of the CPU time.
   setFlagsFromString('--no-incremental-marking');
+  // The heap is too small to share out, and with busy cores each collection would wait for its helpers.
+  setFlagsFromString('--no-parallel-scavenge');
+  // Node 20 has no middle tier of compiler, and spends longer on lukewarm stream code than it saves.
+  if (process.versions.node.startsWith('20.')) setFlagsFromString('--interrupt-budget=1000000');
   // Each saves tens of milliseconds a run: luxon would ask Intl for the locale, and pg on Node 20 would load fetch to
   // learn which runtime this is.
   Settings.defaultLocale = 'en-US';

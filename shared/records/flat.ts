@@ -1,3 +1,5 @@
+import { endOfString, nextInString, sameViewOf } from '../bytes.ts';
+import { keepSpecimen } from '../specimens.ts';
 import type { Row } from './api.ts';
 import { isLeaf, keyFor, type Node } from './tree.ts';
 import { readLiteral, spellValue } from './values.ts';
@@ -5,36 +7,36 @@ import { readLiteral, spellValue } from './values.ts';
 // A short cut for the usual hook, which changes or adds a few fields of records that are flat and alike. It builds no
 // tree, and gives the same text as the tree would. Whatever it does not recognise it declines.
 
-const [QUOTE, COMMA, BACKSLASH, OPEN, CLOSE] = [34, 44, 92, 123, 125];
-const ESCAPE_OR_WIDE = /[\\\x80-\xff]/g;
+const MAX_KNOWN_SHAPES = 100;
+const makers = new Map<string, (values: unknown[]) => Row>();
 
-function nextEscapeOrWide(text: string, from: number): number {
-  ESCAPE_OR_WIDE.lastIndex = from;
-  return ESCAPE_OR_WIDE.test(text) ? ESCAPE_OR_WIDE.lastIndex : text.length + 1;
-}
-
-function isEscaped(text: string, quote: number): boolean {
-  let before = quote - 1;
-  while (text.charCodeAt(before) === BACKSLASH) before--;
-  return (quote - before) % 2 === 0;
+/** An object literal is made many times faster than one field after another. The names go in as JSON strings. */
+function makerOf(names: string[]): (values: unknown[]) => Row {
+  const literal = `return {${names.map((name, index) => `${JSON.stringify(name)}: values[${index}]`).join()}}`;
+  if (makers.size >= MAX_KNOWN_SHAPES) makers.clear();
+  const maker = makers.get(literal) ?? (new Function('values', literal) as (values: unknown[]) => Row);
+  makers.set(literal, maker);
+  return maker;
 }
 
 /** Reads records that have the same fields as a model, one at a time. */
 export class FlatRecord {
   readonly #names: string[];
   /** What stands before each value: `{"name":` or `,"name":`. */
-  readonly #labels: string[];
-  readonly #blank: Row;
+  readonly #labels: Buffer[];
+  readonly #make: (values: unknown[]) => Row;
   readonly #values: unknown[];
   readonly #starts: Int32Array;
   readonly #ends: Int32Array;
   #text = '';
+  /** The last one read, which is a specimen too. */
+  #row: Row | undefined;
 
   private constructor({ children }: Node) {
-    this.#blank = Object.fromEntries(children.map(({ key }) => [key.name, null]));
-    this.#names = Object.keys(this.#blank);
-    this.#labels = children.map(({ key }, index) => (index === 0 ? '{' : ',') + key.label);
+    this.#make = makerOf(children.map(({ key }) => key.name));
     this.#values = children.map(() => null);
+    this.#names = Object.keys(this.#make(this.#values));
+    this.#labels = children.map(({ key }, index) => Buffer.from((index === 0 ? '{' : ',') + key.label, 'latin1'));
     this.#starts = new Int32Array(children.length);
     this.#ends = new Int32Array(children.length);
   }
@@ -44,6 +46,7 @@ export class FlatRecord {
     const { children } = model;
     if (children.length === 0 || !children.every(isLeaf)) return undefined;
     const flat = new FlatRecord(model);
+    keepSpecimen(flat);
     return children.every(({ key }, index) => key.name === flat.#names[index] && key.name !== '__proto__')
       ? flat
       : undefined;
@@ -52,46 +55,42 @@ export class FlatRecord {
   /** `end` is just past the record's line end. */
   read(bytes: Buffer, start: number, end: number): Row | undefined {
     const text = bytes.toString('latin1', start, end - 1);
-    const row = { ...this.#blank };
+    const view = sameViewOf(bytes);
     const labels = this.#labels;
-    let special = nextEscapeOrWide(text, 0);
-    let at = 0;
+    const last = end - 2;
+    let at = start;
     try {
       for (let field = 0; field < labels.length; field++) {
-        const label = labels[field] as string;
-        for (let i = 0; i < label.length; i++) if (bytes[start + at + i] !== label.charCodeAt(i)) return undefined;
-        const from = at + label.length;
+        const label = labels[field] as Buffer;
+        for (let i = 0; i < label.length; i++) if (bytes[at++] !== label[i]) return undefined;
+        const from = at;
         let value: unknown;
-        if (bytes[start + from] === QUOTE) {
-          at = text.indexOf('"', from + 1);
-          if (special > at) value = text.slice(from + 1, at);
-          else {
-            while (at > 0 && isEscaped(text, at)) at = text.indexOf('"', at + 1);
-            if (at < 0) return undefined;
-            const quoted = bytes.toString('utf8', start + from, start + at + 1);
-            value = quoted.includes('\\') ? JSON.parse(quoted) : quoted.slice(1, -1);
-            special = nextEscapeOrWide(text, at);
-          }
-          if (++at === 0) return undefined;
+        if (bytes[from] === 0x22) {
+          const first = nextInString(view, from + 1, last, true);
+          at = bytes[first] === 0x22 ? first + 1 : endOfString(view, first, last);
+          if (at > last) return undefined;
+          if (at === first + 1) value = text.slice(from + 1 - start, first - start);
+          else if (nextInString(view, first, last, false) === at - 1) value = bytes.toString('utf8', from + 1, at - 1);
+          else value = JSON.parse(bytes.toString('utf8', from, at));
         } else {
-          for (at = from; at < text.length; at++) {
-            const byte = bytes[start + at] as number;
-            if (byte === COMMA || byte === CLOSE) break;
-            if (byte <= 32 || (byte | 32) === OPEN) return undefined;
+          for (; at < last && bytes[at] !== 0x2c; at++) {
+            // A blank or a bracket.
+            const byte = (bytes[at] as number) | 32;
+            if ((bytes[at] as number) <= 32 || byte === 0x7b || byte === 0x7d) return undefined;
           }
           if (at === from) return undefined;
-          value = readLiteral(text.slice(from, at));
+          value = readLiteral(text.slice(from - start, at - start));
         }
-        this.#starts[field] = from;
-        this.#ends[field] = at;
+        this.#starts[field] = from - start;
+        this.#ends[field] = at - start;
         this.#values[field] = value;
-        row[this.#names[field] as string] = value;
       }
     } catch {
       return undefined;
     }
     this.#text = text;
-    return at === text.length - 1 && bytes[start + at] === CLOSE ? row : undefined;
+    this.#row = at === last && bytes[at] === 0x7d ? this.#make(this.#values) : undefined;
+    return this.#row;
   }
 
   /** Raw JSON for what the hook made of the last record read, if that kept its fields in their places. */

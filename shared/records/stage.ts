@@ -1,4 +1,4 @@
-import { type Batch, describeKey, itemAt, type Packed, pack, rawAt } from '../batch.ts';
+import { type Batch, describeKey, itemAt, type Packed, rawAt } from '../batch.ts';
 import type { Stager } from '../destinations/rows.ts';
 import { FerryError } from '../errors.ts';
 import type { Counts, FileWriter, OpenFile, WindowInfo } from '../formats/output.ts';
@@ -6,6 +6,7 @@ import type { Job } from '../job/schema.ts';
 import { redact } from '../redact.ts';
 import type { Hooks } from './api.ts';
 import { FlatRecord } from './flat.ts';
+import { Lines } from './lines.ts';
 import { RecordHooks, type Result } from './record-hooks.ts';
 import { BadRecord, type Stage } from './records.ts';
 import { fillIn } from './set-values.ts';
@@ -15,40 +16,6 @@ import { type Node, parse, spell } from './tree.ts';
 import { spellRecord, spellValue, toValue } from './values.ts';
 
 const HOOK_BATCH_RECORDS = 1000;
-const NEWLINE = 10;
-
-/** The records made from one batch, and which of its records each came from. */
-class Lines {
-  readonly origins: number[] = [];
-  private readonly ends: number[] = [];
-  private bytes: Buffer;
-  private size = 0;
-
-  constructor(readonly source: Batch) {
-    this.bytes = Buffer.allocUnsafe(
-      Math.ceil((source.records.bytes.length + (source.origins?.bytes.length ?? 0)) * 1.25),
-    );
-  }
-
-  add(raw: string, origin: number): void {
-    const end = this.size + raw.length + 1;
-    if (end > this.bytes.length) this.bytes = Buffer.concat([this.bytes.subarray(0, this.size)], end * 2);
-    this.bytes.write(raw, this.size, 'latin1');
-    this.bytes[end - 1] = NEWLINE;
-    this.size = end;
-    this.ends.push(end);
-    this.origins.push(origin);
-  }
-
-  toBatch(): Batch {
-    const { origins } = this;
-    let { keys } = this.source;
-    if (keys.ends.length > 0 && (origins.length !== keys.ends.length || origins.some((origin, at) => origin !== at))) {
-      keys = pack(origins.map((origin) => itemAt(this.source.keys, origin)));
-    }
-    return { records: { bytes: this.bytes.subarray(0, this.size), ends: Uint32Array.from(this.ends) }, keys };
-  }
-}
 
 function parseRecord({ bytes, ends }: Packed, index: number): Node {
   const record = parse(bytes, index === 0 ? 0 : ends[index - 1], ends[index]);

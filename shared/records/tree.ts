@@ -1,3 +1,5 @@
+import { endOfString, nextInString, sameViewOf } from '../bytes.ts';
+import { keepSpecimen } from '../specimens.ts';
 import { BadRecord } from './records.ts';
 
 // A record as a tree that keeps the source's spelling of every part. Spellings are "raw" strings, with one character
@@ -5,7 +7,7 @@ import { BadRecord } from './records.ts';
 
 const MAX_DEPTH = 1000;
 const MAX_KNOWN_KEYS = 10_000;
-const [QUOTE, COMMA, COLON, BACKSLASH, OPEN_LIST, OPEN_OBJECT] = [34, 44, 58, 92, 91, 123];
+const [QUOTE, COMMA, COLON, OPEN_LIST, OPEN_OBJECT] = [34, 44, 58, 91, 123];
 const NOT_ASCII = /[\u0080-\uffff]/;
 
 export interface Key {
@@ -136,20 +138,11 @@ class Parser {
 
   private skipText(): 'plain' | 'text' {
     const { bytes, end } = this;
-    let seen = 0;
-    for (let at = this.at + 1; at < end; at++) {
-      const byte = bytes[at] as number;
-      if (byte === QUOTE) {
-        this.at = at + 1;
-        return seen < 128 ? 'plain' : 'text';
-      }
-      seen |= byte;
-      if (byte === BACKSLASH) {
-        seen = 128;
-        at++;
-      }
-    }
-    return this.fail();
+    const view = sameViewOf(bytes);
+    const first = nextInString(view, this.at + 1, end, true);
+    const plain = first < end && bytes[first] === QUOTE;
+    this.at = plain ? first + 1 : endOfString(view, first, end);
+    return this.at > end ? this.fail() : plain ? 'plain' : 'text';
   }
 
   private children(open: number, depth: number): Node[] {
@@ -199,3 +192,6 @@ class Parser {
 export function parse(bytes: Buffer, start = 0, end = bytes.length): Node {
   return new Parser(bytes, start, end).whole();
 }
+
+keepSpecimen(new Parser(Buffer.alloc(0), 0, 0));
+keepSpecimen(new Node('literal', 'null'));

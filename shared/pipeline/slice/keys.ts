@@ -16,7 +16,11 @@ function mix(hash: number): number {
   return twice ^ (twice >>> 16);
 }
 
-export function hashKeys({ bytes, ends }: Packed): BigUint64Array {
+export function hashKeys(keys: Packed): BigUint64Array {
+  return new BigUint64Array(hashWords(keys).buffer);
+}
+
+function hashWords({ bytes, ends }: Packed): Int32Array {
   const words = new Int32Array(ends.length * 2);
   for (let index = 0, at = 0; index < ends.length; index++) {
     const end = ends[index] as number;
@@ -32,7 +36,7 @@ export function hashKeys({ bytes, ends }: Packed): BigUint64Array {
     words[index * 2] = (mix(a + b) << 16) | (mix(place) & 0xffff);
     words[index * 2 + 1] = mix(b ^ mix(a));
   }
-  return new BigUint64Array(words.buffer);
+  return words;
 }
 
 export function toBytes(keys: BigUint64Array): Buffer {

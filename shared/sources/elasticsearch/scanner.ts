@@ -1,5 +1,5 @@
 import type { Batch } from '../../batch.ts';
-import { bytesOf, viewOf } from '../../bytes.ts';
+import { bytesOf, endOfString, viewOf } from '../../bytes.ts';
 import { FerryError } from '../../errors.ts';
 import { spellOrigin } from '../../search/origin.ts';
 
@@ -11,7 +11,6 @@ const STAR = 42;
 const COMMA = 44;
 const SLASH = 47;
 const OPEN_LIST = 91;
-const BACKSLASH = 92;
 const CLOSE_LIST = 93;
 const OPEN = 123;
 const CLOSE = 125;
@@ -47,23 +46,6 @@ let loose = false;
 
 // Each skip function gives the position after what it skips, or one at or past the end if the bytes stop short.
 
-/** Four bytes at a time. The lowest mark is on the word's first quote or backslash. */
-function skipString(view: DataView, start: number, length: number): number {
-  let at = start + 1;
-  while (at < length) {
-    if (at + 4 <= length) {
-      const word = view.getInt32(at, true);
-      const marks = (((word ^ 0x22222222) - 0x01010101) | ((word ^ 0x5c5c5c5c) - 0x01010101)) & ~word & 0x80808080;
-      at += marks === 0 ? 4 : (31 - Math.clz32(marks & -marks)) >> 3;
-      if (marks === 0) continue;
-    }
-    const byte = view.getUint8(at++);
-    if (byte === 0x22) break;
-    if (byte === 0x5c) at++;
-  }
-  return at;
-}
-
 function skipComment(bytes: Buffer, second: number): number {
   const block = bytes[second] === STAR;
   for (let at = second + 1; at < bytes.length; at++) {
@@ -74,19 +56,14 @@ function skipComment(bytes: Buffer, second: number): number {
   return bytes.length;
 }
 
-function skipNested(bytes: Buffer, start: number): number {
+function skipNested(bytes: Buffer, view: DataView, start: number): number {
   const length = bytes.length;
   let depth = 0;
   let at = start;
   while (at < length) {
     const byte = bytes[at++] as number;
-    if (byte === QUOTE) {
-      while (at < length) {
-        const inner = bytes[at++];
-        if (inner === QUOTE) break;
-        if (inner === BACKSLASH) at++;
-      }
-    } else if (SPECIAL[byte] === 0) continue;
+    if (byte === QUOTE) at = endOfString(view, at, length);
+    else if (SPECIAL[byte] === 0) continue;
     else if (byte === OPEN || byte === OPEN_LIST) depth++;
     else if (byte === CLOSE || byte === CLOSE_LIST) {
       if (--depth === 0) break;
@@ -175,7 +152,7 @@ export function scanHits(bytes: Buffer, { records, metadata, uuidOf }: ScanOptio
     let at = bytes[next] === COMMA ? next + 1 : next;
     // Each turn begins on the `{` or `,` before a member.
     while (at < length && bytes[at] !== CLOSE) {
-      const value = skipString(view, at + 1, length) + 1;
+      const value = endOfString(view, at + 2, length) + 1;
       if (value >= length) {
         at = length;
         break;
@@ -188,10 +165,10 @@ export function scanHits(bytes: Buffer, { records, metadata, uuidOf }: ScanOptio
         sourceEnd = mayBeFlat ? skipFlat(bytes, source) : 0;
         // Documents are alike, so one that is not flat speaks for those after it.
         mayBeFlat = sourceEnd > 0;
-        at = sourceEnd ||= skipNested(bytes, source);
+        at = sourceEnd ||= skipNested(bytes, view, source);
         sourceIsLoose = loose;
       } else if (first === QUOTE) {
-        at = skipString(view, value, length);
+        at = endOfString(view, value + 1, length);
         if (member === ID) {
           id = value + 1;
           idEnd = at - 1;
@@ -203,7 +180,7 @@ export function scanHits(bytes: Buffer, { records, metadata, uuidOf }: ScanOptio
           routingEnd = at - 1;
         }
       } else if (first === OPEN || first === OPEN_LIST) {
-        at = skipNested(bytes, value);
+        at = skipNested(bytes, view, value);
         if (member === FIELDS) {
           fields = value;
           fieldsEnd = at;
@@ -231,7 +208,7 @@ export function scanHits(bytes: Buffer, { records, metadata, uuidOf }: ScanOptio
     }
     if (fields > 0) {
       // `{"name":[value]}`, where a time is in quotes.
-      const value = skipString(view, fields + 1, length) + 2;
+      const value = endOfString(view, fields + 2, length) + 2;
       const quoted = bytes[value] === QUOTE ? 1 : 0;
       keys[keysEnd++] = TAB;
       keysEnd = copyText(view, value + quoted, fieldsEnd - 2 - quoted, keysView, keysEnd);
