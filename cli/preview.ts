@@ -1,4 +1,4 @@
-import { amount } from '../shared/amount.ts';
+import { amount, grouped } from '../shared/amount.ts';
 import { describeRange, type Range } from '../shared/cursor.ts';
 import type { JobFile } from '../shared/job/load.ts';
 import type { Job } from '../shared/job/schema.ts';
@@ -28,13 +28,11 @@ function show(shown: Shown, job: string): void {
   const asRows = files.names.length === 0;
   const more = files.count - files.names.length;
   const names =
-    files.count > 0
-      ? [...files.names.map(printable), ...(more > 0 ? [`and ${more.toLocaleString('en-US')} more`] : [])]
-      : ['none'];
+    files.count > 0 ? [...files.names.map(printable), ...(more > 0 ? [`and ${grouped(more)} more`] : [])] : ['none'];
   print(
     `${paint('bold', name)}: window ${window.number} ${describeRange(window)}`,
     ...table([
-      ['records', records.toLocaleString('en-US')],
+      ['records', grouped(records)],
       ...(later > 0 ? [['later', `${amount(later, 'newer record')}, for a later window`]] : []),
       ...(heldBy ? [['held back by', `${printable(heldBy.what)}, since ${heldBy.since}`]] : []),
       ...(asRows ? [] : names).map((file, index) => [index === 0 ? 'files' : '', file]),

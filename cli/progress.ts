@@ -1,4 +1,4 @@
-import { amount } from '../shared/amount.ts';
+import { amount, grouped } from '../shared/amount.ts';
 import { describeRange } from '../shared/cursor.ts';
 import type { RunResult } from '../shared/hosts/local.ts';
 import type { PipelineEvent, Report } from '../shared/pipeline/events.ts';
@@ -64,8 +64,8 @@ export async function showProgress(job: string): Promise<Progress> {
     // Reading and sending count as half of the work each.
     const done = totals.planned > 0 ? Math.min(1, (read + totals.sent) / (2 * totals.planned)) : 0;
     const parts = [
-      totals.planned > 0 && `${read.toLocaleString('en-US')} of ${amount(Math.max(read, totals.planned), 'record')}`,
-      read > 0 && `${Math.round((read * 1000) / elapsed).toLocaleString('en-US')}/s`,
+      totals.planned > 0 && `${grouped(read)} of ${amount(Math.max(read, totals.planned), 'record')}`,
+      read > 0 && `${grouped(Math.round((read * 1000) / elapsed))}/s`,
       totals.files > 0 && `${amount(totals.files, 'file')} sent (${size(totals.bytes)})`,
       done > 0.02 && `${span((elapsed * (1 - done)) / done)} left`,
     ];

@@ -1,5 +1,5 @@
 import pMap from 'p-map';
-import { amount } from '../shared/amount.ts';
+import { amount, grouped } from '../shared/amount.ts';
 import { describeRange } from '../shared/cursor.ts';
 import type { JobFile } from '../shared/job/load.ts';
 import type { Store } from '../shared/ledger/store.ts';
@@ -24,7 +24,7 @@ function timeline(windows: WindowSummary[]): string[] {
     instant(time),
     kind === 'next' ? state : `${state} (${kind})`,
     String(files),
-    counts.written.toLocaleString('en-US'),
+    grouped(counts.written),
     '#'.repeat(Math.ceil((counts.written / most) * BAR_WIDTH)),
     describeRange({ from, to }) + (counts.quarantined > 0 ? `, ${counts.quarantined} quarantined` : ''),
   ]);
@@ -93,8 +93,8 @@ function describeSending(file: SentFile): string[] {
       ...(at ? [['at', ago(at)]] : []),
       ['job', window.job],
       ['window', `${window.number} ${describeRange(window)}${window.kind === 'next' ? '' : `, ${window.kind}`}`],
-      ['records', records.toLocaleString('en-US') + (rejected ? `, ${rejected} of them quarantined` : '')],
-      ['bytes', bytes.toLocaleString('en-US')],
+      ['records', grouped(records) + (rejected ? `, ${rejected} of them quarantined` : '')],
+      ['bytes', grouped(bytes)],
       ['sha256', sha256],
     ]),
   ];

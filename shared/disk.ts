@@ -56,13 +56,15 @@ export class NewFile {
   }
 
   async write(bytes: Buffer): Promise<void> {
-    if (bytes.length <= SMALL_WRITE_BYTES) writeFileSync(this.#open(), bytes);
-    else await (this.#busy = promisify(writeFile)(this.#open(), bytes));
+    if (bytes.length <= SMALL_WRITE_BYTES) return writeFileSync(this.#open(), bytes);
+    this.#busy = promisify(writeFile)(this.#open(), bytes);
+    await this.#busy;
   }
 
   /** Makes the bytes survive a power cut. Its name needs `syncFolder` too. */
   async sync(): Promise<void> {
-    await (this.#busy = promisify(fdatasync)(this.#open()));
+    this.#busy = promisify(fdatasync)(this.#open());
+    await this.#busy;
   }
 
   /** May be called at any time, and again. */

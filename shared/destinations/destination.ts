@@ -31,6 +31,10 @@ export interface FileDestination {
   account: string;
   /** How many calls one session takes side by side. */
   filesInFlight: number;
-  /** One sign-in, with no retry. Throws `unavailable` when the server is down, full, untrusted or refuses it. */
-  connect(): Promise<FileSession>;
+  /**
+   * One sign-in, with no retry. Throws `unavailable` when the server is down, full, untrusted or refuses it.
+   * A first connection is given `onWelcome`. To call it, once, lets others begin; they must then hold their credentials
+   * back until this one's are accepted.
+   */
+  connect(onWelcome?: () => void): Promise<FileSession>;
 }

@@ -34,7 +34,8 @@ export class ByteBuilder {
   text(text: string): void {
     const bytes = this.reserve(text.length < 4096 ? text.length * 3 : Buffer.byteLength(text));
     let [index, at] = [0, this.length];
-    if (text.length <= 32) for (; index < text.length && text.charCodeAt(index) < 0x80; ) bytes[at++] = text.charCodeAt(index++);
+    if (text.length <= 32)
+      for (; index < text.length && text.charCodeAt(index) < 0x80; ) bytes[at++] = text.charCodeAt(index++);
     this.length = index === text.length ? at : this.length + bytes.write(text, this.length);
   }
 

@@ -67,7 +67,8 @@ export class Column {
       if (!plain && LONE_SURROGATE.test(text)) this.refuse('holds half of a surrogate pair, which only JSON can spell');
       return text === '' && !this.verbatim ? undefined : { kind: 'text', text };
     }
-    if (first === OPEN_OBJECT || first === OPEN_ARRAY) return { kind: 'json', text: bytes.toString('utf8', start, end) };
+    if (first === OPEN_OBJECT || first === OPEN_ARRAY)
+      return { kind: 'json', text: bytes.toString('utf8', start, end) };
     return { kind: first > 0x39 ? 'boolean' : 'number', text: this.picker.ascii(bytes, start, end) };
   }
 

@@ -51,7 +51,8 @@ export function skipValue(bytes: Buffer, start: number, limit: number): number {
 
 /** The text of the JSON string at `bytes[start, end)`. */
 export function readString(bytes: Buffer, start: number, end: number): string {
-  if (nextInString(sameViewOf(bytes), start + 1, end, false) === end - 1) return bytes.toString('utf8', start + 1, end - 1);
+  if (nextInString(sameViewOf(bytes), start + 1, end, false) === end - 1)
+    return bytes.toString('utf8', start + 1, end - 1);
   try {
     return JSON.parse(bytes.toString('utf8', start, end));
   } catch {

@@ -28,7 +28,8 @@ function scaled(cell: Cell, scale: number, column: Column): string {
 function integer(column: Column): ParquetType {
   return {
     element: { type: 'INT64' },
-    convert: (cell) => (/^-?\d{1,18}$/.test(cell.text) ? BigInt(cell.text) : int64(BigInt(scaled(cell, 0, column)), column)),
+    convert: (cell) =>
+      /^-?\d{1,18}$/.test(cell.text) ? BigInt(cell.text) : int64(BigInt(scaled(cell, 0, column)), column),
   };
 }
 
@@ -54,7 +55,9 @@ function float(column: Column): ParquetType {
   return {
     element: { type: 'DOUBLE' },
     convert: ({ text }) =>
-      text.trim() && (text === 'NaN' || !Number.isNaN(Number(text))) ? Number(text) : column.refuse(`is not a number${ADVICE}`),
+      text.trim() && (text === 'NaN' || !Number.isNaN(Number(text)))
+        ? Number(text)
+        : column.refuse(`is not a number${ADVICE}`),
   };
 }
 

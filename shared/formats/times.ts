@@ -4,8 +4,7 @@ import { toDecimal } from './numbers.ts';
 const HOUR = 3_600_000;
 const MAX_MILLIS = 8e15;
 const MAX_REMEMBERED = 10_000;
-const ISO =
-  /^\d{4}[-/]\d\d[-/]\d\d(?:[T ](\d\d):(\d\d)(?::(\d\d)(?:[.,](\d{1,9}))?)?)? ?(Z|[-+]\d\d(?::?\d\d)?)?$/i;
+const ISO = /^\d{4}[-/]\d\d[-/]\d\d(?:[T ](\d\d):(\d\d)(?::(\d\d)(?:[.,](\d{1,9}))?)?)? ?(Z|[-+]\d\d(?::?\d\d)?)?$/i;
 
 export interface Time {
   /** Since 1970, in whole seconds' worth. A time with no zone is counted as if it were UTC. */
@@ -30,7 +29,11 @@ function remember<T>(compute: (key: number) => T): (key: number) => T {
 
 /** Takes `yyyyMMdd` as a number. Not a number for a day that does not exist. */
 const startOfDay = remember((digits) => {
-  const start = Date.parse(String(digits).padStart(8, '0').replace(/(\d{4})(\d\d)(\d\d)/, '$1-$2-$3T00:00Z'));
+  const start = Date.parse(
+    String(digits)
+      .padStart(8, '0')
+      .replace(/(\d{4})(\d\d)(\d\d)/, '$1-$2-$3T00:00Z'),
+  );
   // Date.parse takes 30 February for a day in March.
   return new Date(start).getUTCDate() === digits % 100 ? start : Number.NaN;
 });
@@ -41,7 +44,9 @@ const twoDigits = (text: string | undefined, at = 0): number =>
 function readIso(text: string): Time | undefined {
   const match = ISO.exec(text);
   if (!match) return undefined;
-  const day = startOfDay(twoDigits(text) * 1e6 + twoDigits(text, 2) * 1e4 + twoDigits(text, 5) * 100 + twoDigits(text, 8));
+  const day = startOfDay(
+    twoDigits(text) * 1e6 + twoDigits(text, 2) * 1e4 + twoDigits(text, 5) * 100 + twoDigits(text, 8),
+  );
   const [hour, minute, second] = [twoDigits(match[1]), twoDigits(match[2]), twoDigits(match[3])];
   if (Number.isNaN(day) || hour > 23 || minute > 59 || second > 59) return undefined;
   const wall = day + ((hour * 60 + minute) * 60 + second) * 1000;

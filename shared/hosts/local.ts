@@ -1,7 +1,7 @@
 import { setMaxListeners } from 'node:events';
 import { exitCodeOf, type Failure, toFailure } from '../errors.ts';
 import type { Counts } from '../formats/output.ts';
-import { memberName } from '../job/members.ts';
+import { memberName, tablesOf } from '../job/members.ts';
 import type { Job } from '../job/schema.ts';
 import type { Lease } from '../ledger/records.ts';
 import type { Store } from '../ledger/store.ts';
@@ -23,6 +23,8 @@ import { LocalQueue } from './local-queue.ts';
 import { processWorker } from './worker.ts';
 
 const PLANNING_PROBLEMS: Problem['about'][] = ['plan', 'held', 'missing'];
+/** A plan that takes this long is waiting for the source to cut a large window: time to load the destination's code. */
+const SLOW_PLAN_MS = 60;
 
 export interface RunOptions
   extends Partial<Pick<PlanTask, 'open' | 'redrive' | 'mayWait'>>,
@@ -132,9 +134,11 @@ export async function runJob(options: RunOptions): Promise<RunResult> {
   const own = options.table === undefined ? context : context.member(options.table);
   const endTurn = await takeTurn(context);
   const startedAt = worker.now();
+  let preload: NodeJS.Timeout | undefined;
   try {
     if (options.table !== undefined) await enrol(context, options.table);
     await options.prepare?.(own);
+    if (!tablesOf(job)) preload = setTimeout(() => context.link.load(), SLOW_PLAN_MS);
     await queue.send([{ type: 'plan', job: nameOf(options.table), open, redrive, mayWait: options.mayWait }]);
     await queue.drained();
     while (blocked.length > 0 && idleRounds++ < 2) {
@@ -142,6 +146,7 @@ export async function runJob(options: RunOptions): Promise<RunResult> {
       await queue.drained();
     }
   } finally {
+    clearTimeout(preload);
     await queue.drained();
     await warming;
     await Promise.all([context.close(), endTurn()]);

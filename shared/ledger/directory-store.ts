@@ -190,9 +190,13 @@ class DirectoryStore implements Store {
   remove(keys: string[]): Promise<void> {
     return this.#explain(async () => {
       const paths = keys.map((key) => join(this.#root, key));
-      await pMap(paths, (path) => unlessMissing(() => path.endsWith('.json') ? this.#removeWhole(path) : unlink(path)), {
-        concurrency: 16,
-      });
+      await pMap(
+        paths,
+        (path) => unlessMissing(() => (path.endsWith('.json') ? this.#removeWhole(path) : unlink(path))),
+        {
+          concurrency: 16,
+        },
+      );
       for (const folder of new Set(paths.map(dirname))) await rmdir(folder).catch(() => {});
     });
   }

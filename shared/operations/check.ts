@@ -1,5 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import pMap from 'p-map';
+import { grouped } from '../amount.ts';
 import { rowNeeds } from '../destinations/registry.ts';
 import { FerryError } from '../errors.ts';
 import type { Finding } from '../finding.ts';
@@ -50,7 +51,7 @@ async function* checkSource(context: Context): AsyncIterable<Finding> {
     const ignored = job.cursor?.missing === 'ignore';
     yield {
       level: ignored ? 'warning' : 'failed',
-      message: `Records with no ${job.cursor?.field} cannot be exported, and there are ${missing.toLocaleString('en-US')}.`,
+      message: `Records with no ${job.cursor?.field} cannot be exported, and there are ${grouped(missing)}.`,
       next: ignored ? undefined : 'Give them a value, or set cursor.missing: ignore.',
     };
   }

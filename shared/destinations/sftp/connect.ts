@@ -23,6 +23,8 @@ export class Connector {
   readonly #pins: string[];
   #key: ParsedKey | undefined;
   #trustedType: string | undefined;
+  /** Whether the server accepts the credentials that a first connection is trying. */
+  #trial: Promise<boolean> | undefined;
 
   constructor(settings: SftpSettings, account: string) {
     this.#settings = settings;
@@ -31,7 +33,7 @@ export class Connector {
   }
 
   /** A fingerprint does not tell its key's type, and a server shows one key a handshake: so ask for each in turn. */
-  async connect(): Promise<Connection> {
+  async connect(onWelcome?: () => void): Promise<Connection> {
     const { privateKey, passphrase, legacyAlgorithms } = this.#settings;
     if (privateKey !== undefined) this.#key ??= readPrivateKey(privateKey, passphrase);
     const trusted = (algorithm: ServerHostKeyAlgorithm): number => Number(keyTypeOf(algorithm) === this.#trustedType);
@@ -40,7 +42,7 @@ export class Connector {
     for (;;) {
       const before = strangers.length;
       try {
-        return await this.#signIn(algorithms, strangers);
+        return await this.#signIn(algorithms, strangers, onWelcome);
       } catch (error) {
         const stranger = strangers[before];
         if (!stranger && !(before > 0 && isMismatch(error))) throw this.#explain(error);
@@ -52,7 +54,7 @@ export class Connector {
     }
   }
 
-  async #signIn(hostKeys: ServerHostKeyAlgorithm[], strangers: HostKey[]): Promise<Connection> {
+  async #signIn(hostKeys: ServerHostKeyAlgorithm[], strangers: HostKey[], onWelcome?: () => void): Promise<Connection> {
     const { host, port, username, keepAlive, stallTimeout, legacyAlgorithms } = this.#settings;
     const socket = await dial(this.#settings, host, port);
     const link = new Link(stallTimeout, () => socket.destroy());
@@ -64,13 +66,27 @@ export class Connector {
     client.on('end', closed);
     client.on('close', closed);
     client.on('change password', () => giveUp('the password has expired'));
+    const steps = signInSteps(this.#settings, this.#key, giveUp);
+    // Connections shake hands side by side, but only the first tries the credentials, since servers count failures.
+    const turn = (onWelcome ? undefined : this.#trial) ?? Promise.resolve(true);
+    let settle = (_accepted: boolean): void => {};
+    const welcome = (): void => {
+      client.removeListener('handshake', welcome);
+      this.#trial = new Promise((resolve) => (settle = resolve));
+      onWelcome?.();
+    };
+    if (onWelcome) client.on('handshake', welcome);
+    client.on('ready', () => settle(true));
     const sftp = await link
       .wait(() =>
         client.connect({
           sock: socket,
           username,
           algorithms: offer(hostKeys, legacyAlgorithms),
-          authHandler: signInSteps(this.#settings, this.#key, giveUp),
+          authHandler: (...step: Parameters<typeof steps>) =>
+            void turn
+              .then((go) => (go ? link.broken || steps(...step) : giveUp('it refused the one before')))
+              .catch(fail),
           hostVerifier: (blob: Buffer): boolean => {
             const key = describeHostKey(blob);
             const pinned = isPinned(key, this.#pins);
@@ -85,6 +101,7 @@ export class Connector {
         }),
       )
       .catch((error: Error) => {
+        settle(false);
         fail(error);
         throw error;
       });

@@ -13,6 +13,7 @@ export function openSftp(settings: SftpSettings): FileDestination {
   return {
     account,
     filesInFlight: 64,
-    connect: async () => new SftpSession(new Channel(await connector.connect(), account), settings.directory, pace),
+    connect: async (onWelcome) =>
+      new SftpSession(new Channel(await connector.connect(onWelcome), account), settings.directory, pace),
   };
 }

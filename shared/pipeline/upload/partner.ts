@@ -20,7 +20,7 @@ interface Line<Session> {
 interface Server<Session> {
   account: string;
   filesInFlight: number;
-  connect(): Promise<Session>;
+  connect(onWelcome?: () => void): Promise<Session>;
 }
 
 interface Limits {
@@ -49,6 +49,10 @@ export class Partner<Session extends Closable> {
   readonly #connecting = new Set<Promise<void>>();
   readonly #waiting: { resolve(line: Line<Session>): void; reject(error: unknown): void }[] = [];
   #perLine = 1;
+  /** The server has taken a connection that is still signing in. */
+  #welcomed = false;
+  /** Every granted connection is wanted, though no file waits yet. */
+  #eager = false;
   /** Lower than the grant once the server has turned a further connection away. */
   #tolerated = Infinity;
   /** The files of all reservations under way. */
@@ -100,10 +104,16 @@ export class Partner<Session extends Closable> {
     }
   }
 
+  /** Loads the adapter, and connects to nothing. */
+  async load(): Promise<void> {
+    await this.#destination().catch(() => {});
+  }
+
   /** Signs in ahead of the first file, so that this overlaps the read. A failure is met again by that file. */
   async warmUp(files: number): Promise<void> {
     await this.reserve(files, async () => {
-      await this.use(async () => {});
+      this.#eager = true;
+      await this.use(async () => {}).finally(() => (this.#eager = false));
       while (this.#canConnect()) this.#connect();
     }).catch(() => {});
   }
@@ -141,23 +151,23 @@ export class Partner<Session extends Closable> {
     await this.#slots.release();
   }
 
-  /** The first sign-in goes alone, so that a wrong password costs one try. */
+  /** The first connection goes alone, until it is in or welcome, so that a wrong password costs one try. */
   #canConnect(): boolean {
     const [open, opening] = [this.#lines.length, this.#connecting.size];
-    return open === 0 ? opening === 0 : open + opening < Math.min(this.#slots.granted, this.#tolerated);
+    return open === 0 && !this.#welcomed
+      ? opening === 0
+      : open + opening < Math.min(this.#slots.granted, this.#tolerated);
   }
 
   #dispatch(): void {
-    const down = this.#down;
-    if (down && this.#lines.length === 0 && down.until > this.#context.worker.now()) {
-      for (const waiter of this.#waiting.splice(0)) waiter.reject(down.error);
-    }
+    if (this.#isDown()) for (const waiter of this.#waiting.splice(0)) waiter.reject(this.#down?.error);
     while (this.#waiting.length > 0) {
       const line = this.#lines.reduce<Line<Session> | undefined>(
         (best, one) => (best && best.busy <= one.busy ? best : one),
         undefined,
       );
-      if (line?.busy !== 0 && this.#canConnect()) this.#connect();
+      const isShort = line ? line.busy > 0 : this.#waiting.length > this.#connecting.size;
+      if (isShort && this.#canConnect()) this.#connect();
       // A file that waits a moment for a connection of its own is done sooner than one that shares.
       const mustWait =
         !line || line.busy >= this.#perLine || (line.busy > 0 && this.#waiting.length <= this.#connecting.size);
@@ -171,19 +181,33 @@ export class Partner<Session extends Closable> {
   }
 
   #connect(): void {
+    const first = this.#lines.length + this.#connecting.size === 0;
+    const onWelcome = (): void => {
+      this.#welcomed = true;
+      while (this.#eager && this.#canConnect()) this.#connect();
+      this.#dispatch();
+    };
     const connecting = this.#destination()
-      .then((destination) => destination.connect())
+      .then((destination) => destination.connect(first ? onWelcome : undefined))
       .then(
         (session) => void this.#lines.push({ session, busy: 0 }),
         (error) => {
+          const others = this.#lines.length + this.#connecting.size - 1;
           if (this.#lines.length > 0) this.#tolerated = this.#lines.length;
-          else this.#down = { error: new PartnerDown(error), until: this.#context.worker.now() + FAILURE_MEMORY_MS };
+          else if (!first && this.#welcomed) this.#tolerated = others;
+          else if (first || !this.#isDown())
+            this.#down = { error: new PartnerDown(error), until: this.#context.worker.now() + FAILURE_MEMORY_MS };
         },
       )
       .finally(() => {
+        if (first) this.#welcomed = false;
         this.#connecting.delete(connecting);
         this.#dispatch();
       });
     this.#connecting.add(connecting);
+  }
+
+  #isDown(): boolean {
+    return this.#lines.length === 0 && (this.#down?.until ?? 0) > this.#context.worker.now();
   }
 }

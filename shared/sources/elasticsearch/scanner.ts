@@ -198,9 +198,9 @@ export function scanHits(bytes: Buffer, { records, metadata, uuidOf }: ScanOptio
 
     const needed = keysEnd + (idEnd - id) + (routingEnd - routing) + (fieldsEnd - fields) + (indexEnd - index) + 3;
     if (needed > keys.length) {
- keys = Buffer.concat([keys], needed * 2);
- keysView = viewOf(keys);
-}
+      keys = Buffer.concat([keys], needed * 2);
+      keysView = viewOf(keys);
+    }
     keysEnd = copyText(view, id, idEnd, keysView, keysEnd);
     if (routing > 0) {
       keys[keysEnd++] = TAB;
