@@ -21,6 +21,8 @@ export interface ExportSpec extends DataSpec {
   job?: object;
   /** Keys to add to the job's `source`. */
   sourceKeys?: object;
+  /** Keys to add to its `destination`. */
+  destinationKeys?: object;
   /** By default, reads JSON Lines or CSV. */
   read?: Reader;
   /** Runs once with each of the partner's uploaders. */
@@ -39,7 +41,7 @@ export async function writeJob(folder: string, spec: ExportSpec, data: Data, des
     source: { ...source, url: data.url, ...spec.sourceKeys },
     cursor: { field: 'collected_at' },
     files: { maxRecords: recordsPerFile, ...spec.files },
-    destination,
+    destination: { ...destination, ...spec.destinationKeys },
     ...spec.job,
   };
   await writeFile(join(folder, 'trades.yml'), stringify(job));

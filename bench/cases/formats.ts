@@ -20,6 +20,8 @@ const readFixed = lineReader((line) =>
 const line = columns.map(({ field }) => `{${field}}|`).join('');
 const readTemplate = lineReader((text) => Number(/^(\d+)\|(?:[^|]*\|){8}$/.exec(text)?.[1]));
 
+const transform = { rename: { account: 'accountId' }, drop: ['ip'], set: { author: 'ferry' } };
+
 export default [
   format('jsonl', {}),
   format('json', { format: 'json' }, readJsonArray),
@@ -34,5 +36,7 @@ export default [
     const { publicKey, privateKey } = await generateKey({ userIDs: { name: 'Benchmark' }, format: 'object' });
     return { source: 'postgres', files: { pgp: { encryptTo: publicKey.armor() } }, read: readPgp(privateKey) };
   }),
+  exportCase('search-csv', {}, { source: 'search', files: { format: 'csv', columns: Object.keys(widths) } }),
+  exportCase('postgres-transform', {}, { source: 'postgres', job: { transform } }),
   exportCase('postgres-hook', {}, { source: 'postgres', ...hooked }),
 ];

@@ -3,37 +3,18 @@ import { rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { stringify } from 'yaml';
 import { debianProgram } from '../../test/servers/install.ts';
-import { mysqlSql } from '../../test/servers/mariadb.ts';
 import { postgresProgram, sql } from '../../test/servers/postgres.ts';
 import { createDatabase, type Database } from '../../test/support/scratch.ts';
 import { createMysql } from '../../test/support/scratch-mysql.ts';
 import type { Case, Contender } from '../case.ts';
 import { type Data, prepareData } from '../data.ts';
 import { type Command, ferryCommand, measure } from '../measure.ts';
+import { shellWords } from '../peers.ts';
 import type { Stage } from '../stage.ts';
+import { definition, inMariadb, NAMES, scratch } from '../tables.ts';
 
-const COLUMNS = {
-  id: ['bigint primary key'],
-  collected_at: ['timestamptz', 'timestamp(6) not null'],
-  account: ['text', 'varchar(20)'],
-  kind: ['text', 'varchar(20)'],
-  amount: ['decimal(14, 2)'],
-  city: ['text', 'varchar(20)'],
-  flagged: ['boolean'],
-  ip: ['text', 'varchar(20)'],
-  note: ['text'],
-};
-const NAMES = Object.keys(COLUMNS);
-const definition = (place: 0 | -1): string =>
-  `create table trades (${Object.entries(COLUMNS).map(([name, types]) => `${name} ${types.at(place)}`)})`;
 const digest = (table: string): string =>
   `select count(*), sum(hashtextextended(row(${NAMES})::text, 0)) from ${table}`;
-
-async function scratch(stage: Stage, create: Promise<Database>): Promise<Database> {
-  const database = await create;
-  stage.defer(() => database.drop());
-  return database;
-}
 
 interface Scene {
   data: Data;
@@ -91,27 +72,12 @@ function fromPostgres(name: string, filled: boolean): Case {
   };
 }
 
-async function copyToMariadb(stage: Stage, data: Data): Promise<Database> {
-  const source = await scratch(stage, createMysql(await stage.mysqlUrl()));
-  await source.sql(`${definition(-1)}; create index collected on trades (collected_at)`);
-  const list = NAMES.map((name) => (name === 'collected_at' ? `(collected_at at time zone 'UTC')::text` : name));
-  for (let after = 0; after < data.records; after += 20_000) {
-    const rows = await sql(
-      data.url,
-      `select ${list} from ${data.name} where id between ${after + 1} and ${after + 20_000}`,
-    );
-    await mysqlSql(source.url, 'insert into trades values ?', [rows.map(Object.values)]);
-  }
-  await source.sql('analyze table trades');
-  return source;
-}
-
 const fromMariadb: Case = {
   name: 'mariadb-to-postgres',
   target: { timesPeer: 2, peakMb: 300 },
   async prepare(stage) {
     const { data, target, ferry, contender } = await setScene(stage, false);
-    const source = await copyToMariadb(stage, data);
+    const source = await inMariadb(stage, data);
     const { path } = await debianProgram('pgloader', ['pgloader']);
     const pgloader = contender('pgloader', async (folder) => {
       const script = `load database from ${source.url} into ${target.url} with data only alter schema '${source.name}' rename to 'public';`;
@@ -121,6 +87,47 @@ const fromMariadb: Case = {
     return { ferry: ferry({ type: 'mysql', url: source.url, table: 'trades' }), peers: [pgloader] };
   },
 };
+
+/** Its peer is MariaDB's own way to move a table. */
+function intoMariadb(name: string, filled: boolean): Case {
+  return {
+    name,
+    target: { peakMb: 300 },
+    async prepare(stage) {
+      const source = await inMariadb(stage, await prepareData(stage, { source: 'postgres' }));
+      const target = await scratch(stage, createMysql(await stage.mysqlUrl()));
+      const sum = async (database: Database): Promise<string> =>
+        JSON.stringify(await database.sql(`select count(*), sum(crc32(concat_ws('|', ${NAMES}))) from trades`));
+      const older = `insert into trades (id, collected_at) select id, '2000-01-01' from ${source.name}.trades`;
+      const contender: Scene['contender'] = (name, command) => ({
+        name,
+        async run() {
+          const folder = await stage.folder();
+          await target.sql(`drop table if exists trades; ${definition(-1)}${filled ? `; ${older}` : ''}`);
+          const sample = await measure(await command(folder), folder);
+          if ((await sum(target)) !== (await sum(source))) throw new Error('The target differs from the source.');
+          await rm(folder, { recursive: true });
+          return sample;
+        },
+      });
+      const ferry = contender('ferry', async (folder) => {
+        const [from, destination] = [source, target].map(({ url }) => ({ type: 'mysql', url, table: 'trades' }));
+        const job = { source: from, cursor: { field: 'collected_at' }, destination };
+        await writeFile(join(folder, 'job.yml'), stringify(job));
+        return ferryCommand('run', 'job.yml');
+      });
+      const dump = contender('mariadb-dump pipe', async () => {
+        const { hostname, port, username, password } = new URL(source.url);
+        const access = ['--no-defaults', `-h${hostname}`, `-P${port}`, `-u${username}`, `-p${password}`];
+        const tool = async (program: string, ...args: string[]): Promise<string> =>
+          shellWords(await debianProgram(program, ['mariadb-client', 'mariadb-client-core']), ...access, ...args);
+        const read = await tool('mariadb-dump', '--no-create-info', '--replace', source.name, 'trades');
+        return { argv: ['bash', '-o', 'pipefail', '-c', `${read} | ${await tool('mariadb', target.name)}`] };
+      });
+      return { ferry, peers: [dump] };
+    },
+  };
+}
 
 const idle: Case = {
   name: 'hundred-tables-idle',
@@ -147,4 +154,11 @@ const idle: Case = {
   },
 };
 
-export default [fromPostgres('postgres-to-postgres', false), fromPostgres('postgres-updates', true), fromMariadb, idle];
+export default [
+  fromPostgres('postgres-to-postgres', false),
+  fromPostgres('postgres-updates', true),
+  fromMariadb,
+  intoMariadb('mariadb-to-mariadb', false),
+  intoMariadb('mariadb-updates', true),
+  idle,
+];

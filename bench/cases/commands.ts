@@ -1,0 +1,82 @@
+// Each command but `run` and `serve`, on a job that delivers its table to SFTP in files of 1,000 records.
+import { readdir, rm } from 'node:fs/promises';
+import { join } from 'node:path';
+import type { Case, Sample } from '../case.ts';
+import { type DataSpec, prepareData } from '../data.ts';
+import { writeJob } from '../export-case.ts';
+import { ferryCommand, measure } from '../measure.ts';
+import { checkOutput, jsonId, lineReader } from '../output.ts';
+import { partners } from '../partner.ts';
+import type { Stage } from '../stage.ts';
+
+interface Project {
+  records: number;
+  /** The partner's folder. */
+  directory: string;
+  /** Fails unless the command exits with 0. */
+  ferry(command: string, ...args: string[]): Promise<Sample>;
+}
+
+function projectOf(stage: Stage, source: DataSpec['source'], delivered: boolean): Promise<Project> {
+  return stage.once(`project ${source} ${delivered}`, async () => {
+    const [data, partner, folder] = [
+      await prepareData(stage, { source }),
+      await partners.sftp(stage),
+      await stage.folder(),
+    ];
+    const directory = await partner.folder();
+    await writeJob(folder, { source, files: { maxRecords: 1000 } }, data, { ...partner.destination, directory });
+    const ferry: Project['ferry'] = (command, ...args) => measure(ferryCommand(command, 'trades.yml', ...args), folder);
+    if (delivered) await ferry('run');
+    return { records: data.records, directory, ferry };
+  });
+}
+
+function command(
+  name: string,
+  source: DataSpec['source'],
+  delivered: boolean,
+  run: (project: Project) => Promise<Sample>,
+): Case {
+  return {
+    name,
+    target: { peakMb: 300 },
+    async prepare(stage) {
+      const project = await projectOf(stage, source, delivered);
+      return { ferry: { name: 'ferry', run: () => run(project) } };
+    },
+  };
+}
+
+async function resend({ records, directory, ferry }: Project): Promise<Sample> {
+  for (const name of await readdir(directory)) await rm(join(directory, name));
+  const sample = await ferry('retry', '--resend', '1');
+  return { ...sample, output: await checkOutput(directory, records, lineReader(jsonId)) };
+}
+
+function withoutJob(name: string): Case {
+  return {
+    name,
+    target: {},
+    prepare: async (stage) => ({
+      ferry: { name: 'ferry', run: async () => measure(ferryCommand(name), await stage.folder()) },
+    }),
+  };
+}
+
+export default [
+  withoutJob('init'),
+  withoutJob('demo'),
+  ...(['postgres', 'search'] as const).flatMap((source) => [
+    command(`${source}-check`, source, false, ({ ferry }) => ferry('check')),
+    command(`${source}-preview`, source, false, ({ ferry }) => ferry('preview')),
+    command(`${source}-verify`, source, true, ({ ferry }) => ferry('verify')),
+    command(`${source}-verify-deep`, source, true, ({ ferry }) => ferry('verify', '--deep')),
+  ]),
+  command('status', 'postgres', true, ({ ferry }) => ferry('status')),
+  command('status-of-file', 'postgres', true, async ({ ferry, directory }) =>
+    ferry('status', (await readdir(directory)).sort().at(-1) as string),
+  ),
+  command('position', 'postgres', true, ({ ferry }) => ferry('position')),
+  command('retry-resend', 'postgres', true, resend),
+];
