@@ -13,6 +13,7 @@ export default [
     shape(source, 'tiny', { width: 'tiny', scale: 5 }),
     shape(source, 'skewed', { skewed: true }),
     shape(source, 'lookback', { recent: true }),
+    shape(source, 'no-cursor', { job: { cursor: undefined } }),
     shape(source, 'source-20ms', { sourceRoundTripMs: 20 }),
   ]),
   shape('postgres', 'unindexed', { unindexed: true }),

@@ -70,6 +70,13 @@ export interface Piece extends Range {
   records: number;
 }
 
+export interface CutSize {
+  records: number;
+  most?: number | undefined;
+  limit?: number | undefined;
+  ordered?: boolean;
+}
+
 export interface Horizon {
   /** The furthest a window may reach now. Absent when no value is safe yet, or a number cursor has no record. */
   to?: string | undefined;
@@ -135,8 +142,9 @@ export interface Source {
    * with no gap or overlap, whatever is written later; pieces with a `part` share their range with their siblings.
    * A scope of at most `records` gives one piece, and an empty one none. With `limit` the pieces may stop at a cursor
    * value short of the scope's end, once there are about that many. With `ordered`, only a single value may have parts.
+   * Where splitting makes reading much dearer, a piece may hold up to `most`.
    */
-  cut(scope: Scope, size: { records: number; limit?: number | undefined; ordered?: boolean }): Promise<Piece[]>;
+  cut(scope: Scope, size: CutSize): Promise<Piece[]>;
   /** Every record of the scope once, or an error: never a short read. Leaving early frees what the server holds. */
   read(scope: Scope, options: ReadOptions): AsyncIterable<Batch>;
   /** The latest versions of these records, and perhaps of others, without those that are gone or no longer selected. */

@@ -51,6 +51,8 @@ export class Connection {
       ...(username && { username }),
       ...(password && { password }),
       reconnectPeriod: 0,
+      // Even when off, its own debug log costs a twentieth of each message's time.
+      log: () => {},
       // The link's limit comes first, and names its setting.
       connectTimeout: 2 * settings.stallTimeout,
     });

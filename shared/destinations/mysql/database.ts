@@ -3,8 +3,9 @@ import type { Server } from '../../mysql/connection.ts';
 import { isServerError } from '../../mysql/errors.ts';
 import { quoteName } from '../../mysql/quote.ts';
 import type { Result } from '../../mysql/session.ts';
-import { type Column, type Database, NULL_CELL, RowFault } from '../sql/database.ts';
+import { type Column, type Database, RowFault } from '../sql/database.ts';
 import { describeTable, referencesOf } from './catalog.ts';
+import { tuplesOf } from './tuples.ts';
 import { typeFor } from './types.ts';
 
 const STAGE = 'ferry_stage';
@@ -24,15 +25,6 @@ function explain(server: Server, error: unknown): FerryError {
     ? 'Grant the account SELECT, INSERT and UPDATE on the table, and CREATE TEMPORARY TABLES on the database.'
     : 'Check the definition of the target table, and that the server takes writes.';
   return new FerryError('refused', known.message, { next, cause: error });
-}
-
-/** A cell's escapes are MySQL's as well, under the `sql_mode` that the session has. */
-function cellLiteral(cell: string, kind: Column['kind']): string {
-  if (cell === NULL_CELL) return 'null';
-  if (kind === 'binary' && /^\\\\x[\da-f]*$/i.test(cell)) return `x'${cell.slice(3)}'`;
-  if (kind === 'bits' && /^\d+$/.test(cell)) return cell;
-  if (kind === 'timestamp' && cell.endsWith('Z')) return `'${cell.slice(0, -1).replaceAll("'", "''")}'`;
-  return `'${cell.replaceAll("'", "''")}'`;
 }
 
 export async function connectMysql(server: Server): Promise<Database> {
@@ -87,20 +79,12 @@ export async function connectMysql(server: Server): Promise<Database> {
     },
     clearStage: () => execute(`delete from ${STAGE}`),
     async load(table, columns, lines) {
-      const tuple = (line: string): string =>
-        line
-          .split('\t')
-          .map((cell, place) => cellLiteral(cell, (columns[place] as Column).kind))
-          .join();
-      const tuples = lines
-        .toString('utf8', 0, lines.length - 1)
-        .split('\n')
-        .map(tuple);
-      const sql = `insert into ${table} (${list(columns)}) values (${tuples.join('),(')})`;
+      const values = tuplesOf(lines, columns);
+      const insert = `insert into ${table} (${list(columns)}) values `;
       // The server would drop the connection.
-      if (Buffer.byteLength(sql) + 1024 > Number(maxPacket))
+      if (Buffer.byteLength(insert) + values.length + 1024 > Number(maxPacket))
         throw new RowFault('value', `the row is larger than the server's max_allowed_packet, ${maxPacket} bytes`);
-      if ((await run(sql)).warnings === 0) return;
+      if ((await run(insert + values.toString())).warnings === 0) return;
       // Even in strict mode, some cuts get no more than a note.
       const cut = (await query('show warnings')).find(([, code]) => ['1264', '1265', '1292'].includes(code as string));
       if (cut) throw new RowFault('value', (cut[2] as string).replace(/ at row \d+$/, ''));

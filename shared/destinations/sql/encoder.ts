@@ -1,3 +1,4 @@
+import { setImmediate } from 'node:timers/promises';
 import { ByteBuilder } from '../../formats/byte-builder.ts';
 import { NULL } from '../../formats/json-bytes.ts';
 import { BadRecord } from '../../records/records.ts';
@@ -10,6 +11,8 @@ import { spell, toCell } from './values.ts';
 
 /** Of records. Small enough for any packet limit, and for the next part to be encoded while this one is written. */
 const PART_BYTES = 1 << 20;
+/** Writing a part takes several statements, and each waits for the event loop, which encoding must therefore let run. */
+const BYTES_A_TURN = 32 * 1024;
 const [TAB, NEWLINE] = [0x09, 0x0a];
 
 /** Records that fill the same columns. */
@@ -30,6 +33,8 @@ export class Encoder {
   readonly #groupOfKey: Map<string, string> | undefined;
   #misfits: Rejection[] = [];
   #bytes = 0;
+  /** Of the part before, which spares the next one its growing. */
+  #lastSize = 1 << 12;
   readonly #ready: Part[] = [];
 
   constructor(target: Target, reader: RecordReader, fieldsVary: boolean) {
@@ -41,12 +46,15 @@ export class Encoder {
   async *parts(chunks: AsyncIterable<Buffer> | Buffer[]): AsyncIterable<Part> {
     let rest: Buffer[] = [];
     for await (const chunk of chunks) {
-      let start = 0;
+      let [start, turnedAt] = [0, 0];
       for (let end = chunk.indexOf(NEWLINE); end >= 0; end = chunk.indexOf(NEWLINE, start)) {
         const piece = chunk.subarray(start, end);
         this.#add(rest.length > 0 ? Buffer.concat([...rest, piece]) : piece);
         if (rest.length > 0) rest = [];
         start = end + 1;
+        if (start - turnedAt < BYTES_A_TURN) continue;
+        turnedAt = start;
+        await setImmediate();
       }
       if (start < chunk.length) rest.push(chunk.subarray(start));
       yield* this.#ready.splice(0);
@@ -64,6 +72,7 @@ export class Encoder {
     this.#groups.clear();
     this.#groupOfKey?.clear();
     this.#misfits = [];
+    this.#lastSize = this.#bytes;
     this.#bytes = 0;
   }
 
@@ -82,7 +91,7 @@ export class Encoder {
     if (!group) {
       const slots = [...always, ...optional.filter(({ slot }) => picker.starts[slot] !== -1)];
       if (slots.length === 0) throw new BadRecord('it has no fields');
-      group = { slots, out: new ByteBuilder(1 << 12), records: [] };
+      group = { slots, out: new ByteBuilder(this.#groups.size === 0 ? this.#lastSize : 1 << 12), records: [] };
       this.#groups.set(name, group);
     }
     return group;

@@ -67,3 +67,24 @@ export function oneRowPerKey({ key, cursor, updates }: Target, columns: Column[]
   }
   return [...kept.values()];
 }
+
+/** Whether `oneRowPerKey` would keep every row, told without taking whole lines apart. */
+export function hasDistinctKeys({ key }: Target, { columns, lines, records }: Part): boolean {
+  if (key.length === 0) return true;
+  const isKey = columns.map((column) => key.includes(column));
+  const last = isKey.lastIndexOf(true);
+  const text = lines.toString('latin1');
+  const seen = new Set<string>();
+  for (let at = 0; at < text.length; ) {
+    const lineEnd = text.indexOf('\n', at);
+    let id = '';
+    for (let place = 0; place <= last; place++) {
+      const next = (place === columns.length - 1 ? lineEnd : text.indexOf('\t', at)) + 1;
+      if (isKey[place]) id += text.slice(at, next);
+      at = next;
+    }
+    seen.add(id);
+    at = lineEnd + 1;
+  }
+  return seen.size === records.length;
+}

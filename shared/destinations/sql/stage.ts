@@ -1,7 +1,9 @@
+import { ByteBuilder } from '../../formats/byte-builder.ts';
 import { type Column, type Database, type Reference, RowFault, tableSql } from './database.ts';
 import type { Row } from './part.ts';
 import type { Target } from './target.ts';
 
+const NEWLINE = 0x0a;
 const PLACE = { name: 'ferry_place', kind: 'decimal' } as const;
 
 /** Rows in a temporary table, `s`, and the statements that hold them against the target, `t`. For one transaction. */
@@ -49,10 +51,22 @@ export class Stage {
     return fault;
   }
 
-  async load(rows: Row[]): Promise<void> {
-    await this.#database.clearStage();
-    const lines = rows.map(({ line }, place) => `${place}\t${line}\n`).join('');
-    await this.#database.load(this.#database.stage, [PLACE, ...this.#columns], Buffer.from(lines));
+  load(rows: Row[]): Promise<void> {
+    return this.loadLines(Buffer.from(rows.map(({ line }) => `${line}\n`).join('')));
+  }
+
+  async loadLines(lines: Buffer): Promise<void> {
+    // The server empties the table meanwhile.
+    const cleared = this.#database.clearStage();
+    const out = new ByteBuilder(lines.length + (lines.length >> 3));
+    for (let at = 0, place = 0; at < lines.length; place++) {
+      const end = lines.indexOf(NEWLINE, at) + 1;
+      out.text(`${place}\t`);
+      out.copy(lines, at, end);
+      at = end;
+    }
+    await cleared;
+    await this.#database.load(this.#database.stage, [PLACE, ...this.#columns], out.finish());
   }
 
   /**

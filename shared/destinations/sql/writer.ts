@@ -1,7 +1,7 @@
 import { Blocked } from '../../errors.ts';
 import type { Books, Waiter } from './books.ts';
 import { type Column, type Database, NULL_CELL, tableLabel } from './database.ts';
-import { cellsAt, oneRowPerKey, type Part, type Rejection, type Row, rowsOf } from './part.ts';
+import { cellsAt, hasDistinctKeys, oneRowPerKey, type Part, type Rejection, type Row, rowsOf } from './part.ts';
 import { findOrphans, type Link, linksOf } from './references.ts';
 import type { Stage } from './stage.ts';
 import type { Target } from './target.ts';
@@ -41,6 +41,7 @@ export class Writer {
       if (!(await stage.attempt(() => database.load(target.sql, part.columns, part.lines)))) return;
       state.fresh = false;
     }
+    if (state.waiting === 0 && (await this.#putWhole(part))) return;
     const rows = await this.#open(part);
     const identify = this.#identify();
     if (state.waiting > 0) await books.supersede(rows.flatMap((row) => identify(row) ?? []));
@@ -107,20 +108,30 @@ export class Writer {
     this.#waiters.push({ record: row.record, key: this.#identify()(row), about, reason, ahead });
   }
 
+  /** The usual case: no key comes twice and the server takes every row, so none needs a look of its own. */
+  async #putWhole(part: Part): Promise<boolean> {
+    const { target, stage } = this.#writing;
+    if (!hasDistinctKeys(target, part)) return false;
+    await stage.open(part.columns);
+    return !(await stage.attempt(() => stage.loadLines(part.lines).then(() => this.#merge(false))));
+  }
+
+  async #merge(insertOnly: boolean): Promise<void> {
+    const { target, stage, books } = this.#writing;
+    if (!insertOnly) await stage.update(target.mirrors ? books.state.reached : undefined);
+    await stage.insert();
+  }
+
   /** A refusal does not say which row it is for, so the rows are halved until one is left. */
   async #put(rows: Row[], insertOnly = false, vetted = false): Promise<void> {
     if (rows.length === 0) return;
-    const { database, target, stage, books, reject } = this.#writing;
-    const merge = async (): Promise<void> => {
-      if (!insertOnly) await stage.update(target.mirrors ? books.state.reached : undefined);
-      await stage.insert();
-    };
+    const { database, stage, reject } = this.#writing;
     const fault = await stage.attempt(async () => {
       await stage.load(rows);
-      if (!vetted || !this.#links?.some(({ own }) => own)) return merge();
+      if (!vetted || !this.#links?.some(({ own }) => own)) return this.#merge(insertOnly);
       // A changed row may refer to a new one.
       await database.inAnyOrder(() => stage.insert());
-      await merge();
+      await this.#merge(insertOnly);
     });
     if (!fault) return;
     if (fault.about === 'reference' && !vetted) {

@@ -6,7 +6,8 @@ export type Members = Map<string, string>;
 
 const STRING = String.raw`"[^"\\]*(?:\\.[^"\\]*)*"`;
 const PLAIN_MEMBER = new RegExp(String.raw`[{,]"([^"\\]*)":(${STRING}|[-+.\w]+)`, 'y');
-const CHUNK_BYTES = 8 * 2 ** 20;
+/** Its points take some twenty times this in memory. */
+const CHUNK_BYTES = 2 ** 20;
 
 export function membersOf(json: string): Members {
   const members: Members = new Map();

@@ -4,7 +4,7 @@ import { textOf } from '../../tdengine/reply.ts';
 import { selectList } from '../../tdengine/schema.ts';
 import { Misfit } from '../columns.ts';
 import type { ApplyOptions } from '../rows.ts';
-import type { Members } from './lines.ts';
+import { type Members, membersOf } from './lines.ts';
 import { MAX_STATEMENT_BYTES } from './statements.ts';
 import type { Point, Target } from './target.ts';
 
@@ -15,7 +15,6 @@ const OVERWRITES = 'it would overwrite another record of the same table and time
 
 interface Entry extends Point {
   line: string;
-  members: Members;
 }
 
 /** What a chunk of a file holds for one table. */
@@ -38,7 +37,7 @@ export class Load {
       this.series.push(isSeries ? this.target.toSeries(members) : this.#addPoint(line, members));
     } catch (error) {
       if (!(error instanceof Misfit)) throw error;
-      this.#reject({ line, members }, error.message);
+      this.#reject(line, error.message);
     }
   }
 
@@ -48,7 +47,7 @@ export class Load {
     const dropped = new Set<Point>();
     for (const [entry, differing] of await this.#readBack()) {
       if (differing.every(({ role }) => role === 'tag')) continue;
-      this.#reject(entry, OVERWRITES);
+      this.#reject(entry.line, OVERWRITES);
       this.points.delete(this.target.identify(entry));
       dropped.add(entry);
     }
@@ -62,7 +61,7 @@ export class Load {
     const others = [...this.points.values()].flatMap((entry) => {
       const differing = found.get(entry)?.map(({ name }) => name);
       if (differing?.length === 0) return [];
-      const name = this.#nameOf(entry.members);
+      const name = this.#nameOf(entry.line);
       return differing
         ? `Point ${name} of ${table} differs in ${differing.join(', ')}.`
         : `${table} lacks point ${name}.`;
@@ -75,7 +74,7 @@ export class Load {
     if (line.length * 6 > MAX_POINT_BYTES && Buffer.byteLength(literals.join()) > MAX_POINT_BYTES) {
       throw new Misfit('it is too large for one SQL statement');
     }
-    const entry = { table, literals, line, members };
+    const entry = { table, literals, line };
     const id = this.target.identify(entry);
     const earlier = this.#isKeyed ? undefined : this.points.get(id);
     if (earlier && earlier.literals.join() !== literals.join()) throw new Misfit(OVERWRITES);
@@ -83,12 +82,13 @@ export class Load {
     return entry;
   }
 
-  #reject({ line, members }: Pick<Entry, 'line' | 'members'>, reason: string): void {
-    this.rejected.push({ record: Buffer.from(line), name: this.#nameOf(members), reason });
+  #reject(line: string, reason: string): void {
+    this.rejected.push({ record: Buffer.from(line), name: this.#nameOf(line), reason });
   }
 
   /** A record's key, or failing that its child table and time. */
-  #nameOf(members: Members): string {
+  #nameOf(line: string): string {
+    const members = membersOf(line);
     const { design, columns } = this.target;
     const { keyFields, childField, timeField = columns[0]?.name ?? '' } = design;
     const fields = (keyFields.length > 0 ? keyFields : [childField, timeField]).filter((field) => members.has(field));

@@ -11,16 +11,22 @@ const SLICE_FILES = 500;
 const RECORD_BYTES = 250;
 /** A job that sets no file size expects one file a window, up to this. */
 const UNSPLIT_RECORDS = 10_000_000;
+/** Where a source would rather not split, a slice may be this many times its usual size, within the files it may have. */
+const STRETCH = 20;
 const CATCH_UP_RECORDS = 16_000_000;
 const CATCH_UP_SLICES = 64;
 const MAX_SLICES = 1000;
 
+function fileRecords({ files: { maxRecords = Infinity, maxBytes = Infinity } }: Job): number {
+  return Math.min(maxRecords, Math.ceil(maxBytes / RECORD_BYTES));
+}
+
 /** A whole number of files, so that a slice whose cut is exact ends with a full one. */
-export function sliceRecords({ files: { maxRecords, maxBytes } }: Job): number {
-  const byBytes = maxBytes === undefined ? Infinity : Math.ceil(maxBytes / RECORD_BYTES);
+export function sliceRecords(job: Job): number {
+  const [{ maxRecords }, perFile] = [job.files, fileRecords(job)];
   if (maxRecords === undefined)
-    return Math.min(UNSPLIT_RECORDS, byBytes * SLICE_FILES, Math.max(byBytes, SLICE_RECORDS) * 4);
-  const records = Math.min(SLICE_RECORDS, Math.min(maxRecords, byBytes) * SLICE_FILES);
+    return Math.min(UNSPLIT_RECORDS, perFile * SLICE_FILES, Math.max(perFile, SLICE_RECORDS) * 4);
+  const records = Math.min(SLICE_RECORDS, perFile * SLICE_FILES);
   return Math.max(1, Math.floor(records / maxRecords)) * maxRecords;
 }
 
@@ -35,7 +41,8 @@ export async function cutWindow(context: Context, scope: Scope, bounded: boolean
   }
   const records = sliceRecords(job);
   const limit = bounded ? Math.min(CATCH_UP_SLICES, Math.ceil(CATCH_UP_RECORDS / records)) : undefined;
-  const pieces = await source.cut(scope, { records, limit, ordered });
+  const most = Math.max(records, Math.min(records * STRETCH, UNSPLIT_RECORDS, 3 * SLICE_FILES * fileRecords(job)));
+  const pieces = await source.cut(scope, { records, most, limit, ordered });
   if (pieces.length <= MAX_SLICES) return pieces;
   return source.cut(scope, { records: records * Math.ceil(pieces.length / MAX_SLICES), limit, ordered });
 }

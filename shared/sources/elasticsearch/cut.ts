@@ -1,5 +1,5 @@
 import type { Range } from '../../cursor.ts';
-import type { Piece, Scope } from '../source.ts';
+import type { CutSize, Piece, Scope } from '../source.ts';
 import type { CursorField } from './cursor-field.ts';
 import { cutIntoParts } from './parts.ts';
 import type { Query } from './query.ts';
@@ -7,16 +7,12 @@ import { valuesAtRanks } from './ranks.ts';
 import type { View } from './view.ts';
 
 /** Cuts a scope of `count` documents. A range ends at the value of every `records`-th one, ties included. */
-export async function cutScope(
-  view: View,
-  scope: Scope,
-  count: number,
-  { records, limit = Infinity }: { records: number; limit?: number | undefined },
-): Promise<Piece[]> {
+export async function cutScope(view: View, scope: Scope, count: number, size: CutSize): Promise<Piece[]> {
+  const { records, limit = Infinity } = size;
   const { from, to, part } = scope;
   if (count === 0) return [];
   if (count <= records) return [{ from, to, part, records: count }];
-  if (!view.cursor || part) return cutIntoParts(view, scope, count, records);
+  if (!view.cursor || part) return cutIntoParts(view, scope, count, size);
 
   const { cursor } = view;
   const within = (range: Range): Query => view.within(scope, cursor.within(range));
@@ -31,7 +27,7 @@ export async function cutScope(
     if (last && range.records === 0) {
       // Documents may yet appear in an empty range, so the one before it takes it over.
       for (const piece of pieces.filter((piece) => piece.to === range.from)) piece.to = range.to;
-    } else pieces.push(...(tied ? await cutIntoParts(view, range, range.records, records) : [range]));
+    } else pieces.push(...(tied ? await cutIntoParts(view, range, range.records, size) : [range]));
   }
   return pieces;
 }

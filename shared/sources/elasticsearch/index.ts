@@ -94,7 +94,7 @@ class ElasticsearchSource implements Source {
     return count as number;
   }
 
-  async cut(scope: Scope, size: { records: number; limit?: number | undefined }): Promise<Piece[]> {
+  async cut(scope: Scope, size: CutSize): Promise<Piece[]> {
     const view = await this.#load(scope);
     const [count] = await Promise.all([this.#reader.count(view, scope), this.#refuseStrays(view, scope)]);
     return cutScope(view, scope, count, size);

@@ -1,6 +1,6 @@
 import type { Range } from '../../cursor.ts';
 import { FerryError } from '../../errors.ts';
-import type { Piece, Scope } from '../source.ts';
+import type { CutSize, Piece, Scope } from '../source.ts';
 import { inIndices, not, type Query } from './query.ts';
 import { onShard, perShard } from './tally.ts';
 import type { Target } from './target.ts';
@@ -66,14 +66,14 @@ function requireSameIndices(view: View, { indices }: Part): void {
 }
 
 /** Splits a range that the cursor cannot split, and that holds `count` documents. */
-export async function cutIntoParts(view: View, scope: Scope, count: number, records: number): Promise<Piece[]> {
+export async function cutIntoParts(view: View, scope: Scope, count: number, size: CutSize): Promise<Piece[]> {
   const whole = scope.part as Part | undefined;
   const range: Range = { from: scope.from, to: scope.to };
   const shards = whole?.shard ? [] : await perShard(view, view.within(range));
   const names = whole ? Object.keys(whole.indices) : [...new Set(shards.map(({ index }) => index))].sort();
   const parts = whole?.shard
-    ? slicesOf(whole.indices, whole.shard, count, records)
-    : partsOfIndices(view, names, shards, records);
+    ? slicesOf(whole.indices, whole.shard, count, size)
+    : partsOfIndices(view, names, shards, size);
   const last = parts.at(-1);
   if (!last) return [{ ...range, part: whole, records: count }];
   const allBut = whole ? whole.allBut : names;
@@ -91,8 +91,9 @@ function partsOfIndices(
   view: View,
   names: string[],
   shards: { index: string; shard: number; count: number }[],
-  records: number,
+  wanted: CutSize,
 ): Sized[] {
+  const { records } = wanted;
   const counts = new Map(shards.map(({ index, shard, count }) => [`${index}/${shard}`, count]));
   const parts: Sized[] = [];
   for (const name of names) {
@@ -102,7 +103,7 @@ function partsOfIndices(
     const last = parts.at(-1);
     if (size > records) {
       parts.push(
-        ...sizes.flatMap((count, number) => slicesOf({ [name]: uuid }, { number, slice: 0, of: 1 }, count, records)),
+        ...sizes.flatMap((count, number) => slicesOf({ [name]: uuid }, { number, slice: 0, of: 1 }, count, wanted)),
       );
     } else if (last && !last.part.shard && last.records + size <= records) {
       last.part.indices[name] = uuid;
@@ -117,9 +118,11 @@ function slicesOf(
   indices: Part['indices'],
   shard: NonNullable<Part['shard']>,
   count: number,
-  records: number,
+  { records, most = records }: CutSize,
 ): Sized[] {
-  const ways = Math.max(1, Math.min(Math.ceil(count / records), Math.floor(MAX_SLICES / shard.of)));
+  // A slice's documents are not neighbours, so the server unpacks a block for each: four times the work in all.
+  const wanted = count <= most ? 1 : Math.ceil(count / records);
+  const ways = Math.max(1, Math.min(wanted, Math.floor(MAX_SLICES / shard.of)));
   return Array.from({ length: ways }, (_, way) => ({
     part: { indices, shard: { number: shard.number, slice: shard.slice + way * shard.of, of: shard.of * ways } },
     records: Math.floor((count + way) / ways),

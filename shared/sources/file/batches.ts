@@ -32,15 +32,27 @@ function whyNotObject(text: string): string {
   return /[:,[]\s*-?(NaN|Infinity)\b/.test(text) ? 'JSON has no NaN or Infinity' : 'its syntax is wrong';
 }
 
-function canPassThrough({ bytes, ends }: Frame, { shape, dialect, settings }: Spelling): boolean {
-  if (shape !== 'text' || dialect.encoding !== 'utf-8' || bytes.length !== ends.at(-1) || bytes.at(-1) !== 10)
-    return false;
+/** Whether each line is just an object and LF. Once the bytes are known to be UTF-8, any decoding tells. */
+function holdsBareObjects({ bytes, ends }: Frame): boolean {
+  if (bytes.includes(13)) return false;
+  const text = bytes.toString('latin1');
+  return ends.every((end, index) => {
+    const start = ends[index - 1] ?? 0;
+    return text[end - 2] === '}' && text.indexOf('\n', start) === end - 1 && isObject(text.slice(start, end));
+  });
+}
+
+function canPassThrough(frame: Frame, { shape, dialect, settings }: Spelling): boolean {
+  const { bytes, ends } = frame;
+  const isJson = shape === 'json' && settings.format === 'json' && !settings.origin;
+  if (shape !== 'text' && !isJson) return false;
+  if (dialect.encoding !== 'utf-8' || bytes.length !== ends.at(-1) || bytes.at(-1) !== 10) return false;
   let start = 0;
   for (const end of ends) {
     if (end - start > settings.maxLineBytes) return false;
     start = end;
   }
-  return isUtf8(bytes);
+  return isUtf8(bytes) && (!isJson || holdsBareObjects(frame));
 }
 
 /** A record's line: empty for a blank line that is skipped, and nothing for a line that is not an object. */

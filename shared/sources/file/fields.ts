@@ -1,4 +1,4 @@
-import { type Batch, itemAt } from '../../batch.ts';
+import type { Batch } from '../../batch.ts';
 import { FerryError } from '../../errors.ts';
 import type { Field } from '../source.ts';
 
@@ -6,38 +6,63 @@ const MAX_FIELDS = 10_000;
 const MAX_DEPTH = 20;
 const TYPES: Record<string, Field['type']> = { string: 'text', number: 'decimal', boolean: 'boolean' };
 
+/** What the records have had under one name. */
+interface Seen {
+  path: string[];
+  /** Of its values, other than objects and null. */
+  type: Field['type'] | undefined;
+  hadValue: boolean;
+  /** Once it has been an object. */
+  inside: Map<string, Seen> | undefined;
+  parent: Seen | undefined;
+}
+
+/** A field that is an object in some records and a value in others is one column of JSON. */
+const isInMixed = ({ parent }: Seen): boolean =>
+  parent !== undefined && (parent.type !== undefined || isInMixed(parent));
+
 /** The leaves that these JSON records have, in the order in which they first appear. */
 export async function fieldsIn(batches: AsyncIterable<Batch>): Promise<Field[]> {
-  const leaves = new Map<string, { path: string[]; type: Field['type'] | undefined }>();
-  const parents = new Set<string>();
+  const leaves: Seen[] = [];
+  const named = (path: string[], parent?: Seen): Seen => ({
+    path,
+    type: undefined,
+    hadValue: false,
+    inside: undefined,
+    parent,
+  });
 
-  function visit(object: object, parent: string[], prefix: string): void {
-    for (const [name, value] of Object.entries(object)) {
-      const key = `${prefix}\0${name}`;
-      if (typeof value === 'object' && value && !Array.isArray(value) && parent.length < MAX_DEPTH) {
-        parents.add(key);
-        visit(value, [...parent, name], key);
+  function visit(object: Record<string, unknown>, parent: Seen): void {
+    parent.inside ??= new Map();
+    for (const name in object) {
+      const value = object[name];
+      let seen = parent.inside.get(name);
+      if (!seen) {
+        seen = named([...parent.path, name], parent);
+        parent.inside.set(name, seen);
+      }
+      if (typeof value === 'object' && value && !Array.isArray(value) && parent.path.length < MAX_DEPTH) {
+        visit(value as Record<string, unknown>, seen);
         continue;
       }
+      if (!seen.hadValue) leaves.push(seen);
+      seen.hadValue = true;
       const type = value === null ? undefined : (TYPES[typeof value] ?? 'json');
-      const known = leaves.get(key);
-      if (!known) leaves.set(key, { path: [...parent, name], type });
-      else if (type && known.type !== type) known.type = known.type ? 'json' : type;
+      if (type && seen.type !== type) seen.type = seen.type ? 'json' : type;
     }
   }
 
+  const root = named([]);
   for await (const { records } of batches) {
     for (let index = 0; index < records.ends.length; index++)
-      visit(JSON.parse(itemAt(records, index).toString()), [], '');
-    if (leaves.size > MAX_FIELDS) {
+      visit(JSON.parse(records.bytes.toString('utf8', records.ends[index - 1] ?? 0, records.ends[index])), root);
+    if (leaves.length > MAX_FIELDS) {
       throw new FerryError('refused', `The lines have more than ${MAX_FIELDS} different fields.`, {
         next: 'Send them as files.format: jsonl, with no columns.',
       });
     }
   }
-  // A field that is an object in some records and a value in others is one column of JSON.
-  const mixed = [...parents].filter((key) => leaves.get(key)?.type);
-  return [...leaves]
-    .filter(([key, { type }]) => (type || !parents.has(key)) && !mixed.some((one) => key.startsWith(`${one}\0`)))
-    .map(([key, { path, type = 'json' }]) => ({ path, type: parents.has(key) ? 'json' : type }));
+  return leaves
+    .filter((leaf) => (leaf.type || !leaf.inside) && !isInMixed(leaf))
+    .map(({ path, type = 'json', inside }) => ({ path, type: inside ? 'json' : type }));
 }

@@ -1,14 +1,12 @@
 import { justBefore } from '../../cursor.ts';
-import type { Piece, Scope, Source } from '../source.ts';
+import type { CutSize, Piece, Scope } from '../source.ts';
 import { countRows, inRange, inScope, type KeySpan, type Relation, type SqlCursor, type Step } from './relation.ts';
 import { tallyRanges } from './tally.ts';
-
-type Size = Parameters<Source['cut']>[1];
 
 /** Where no index helps, reading a piece is a scan, so there are only this many pieces however large the scope is. */
 const MAX_SCANS = 4;
 
-export async function cutScope(relation: Relation, scope: Scope, size: Size): Promise<Piece[]> {
+export async function cutScope(relation: Relation, scope: Scope, size: CutSize): Promise<Piece[]> {
   const { cursor, key } = relation;
   const head = await countRows(relation, scope, size.records + 1);
   if (head <= size.records) return head === 0 ? [] : [pieceOf(scope, head)];
@@ -30,7 +28,7 @@ function pieceOf({ from, to, part }: Scope, records: number): Piece {
 }
 
 /** Hops along the index, `records` entries at a time, in one statement. */
-async function cutByIndex(relation: Relation, cursor: SqlCursor, scope: Scope, size: Size): Promise<Piece[]> {
+async function cutByIndex(relation: Relation, cursor: SqlCursor, scope: Scope, size: CutSize): Promise<Piece[]> {
   const { sql } = cursor;
   const build = (from: string): string => {
     const hop = (where: string): string =>

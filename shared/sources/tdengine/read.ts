@@ -7,7 +7,8 @@ import type { ReadOptions, Scope } from '../source.ts';
 import { cutScope, SLACK } from './cut.ts';
 import type { Table } from './table.ts';
 
-const BATCH_CHARACTERS = 1_000_000;
+/** Few enough that a batch's many small strings are collected young. */
+const BATCH_CHARACTERS = 100_000;
 /** Version 2 ends a reply at 10,240 rows unless it is set up otherwise. */
 const OLD_PAGE_RECORDS = Math.floor(10_000 / SLACK);
 
