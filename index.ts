@@ -5,6 +5,7 @@ import { loadJobFiles, resolveJob } from './shared/job/load.ts';
 import type { Job } from './shared/job/schema.ts';
 import type { JsonObject } from './shared/json.ts';
 import { ledgerOf } from './shared/operations/context.ts';
+import { refuseRenamed } from './shared/operations/renamed.ts';
 import { type NotifiedResult, runAndNotify, windowToOpen } from './shared/operations/run.ts';
 import { refuseSecondLedger } from './shared/operations/state.ts';
 import { DEFAULT_STATE } from './shared/pipeline/command.ts';
@@ -43,7 +44,10 @@ export async function runJob(job: Job, options: RunOptions = {}): Promise<Notifi
   const { state = DEFAULT_STATE, from, to, parameters, signal, onEvent } = options;
   refuseSecondLedger(job, state);
   const open = windowToOpen(job, { from, to, parameters });
-  return runAndNotify({ job, store: await openStore(state), open, signal, report: onEvent });
+  const store = await openStore(state);
+  // A job that is defined in code has no file, and nothing tells which other jobs there still are.
+  if (job.file !== job.name) await refuseRenamed(job, store);
+  return runAndNotify({ job, store, open, signal, report: onEvent });
 }
 
 /** What is planned, delivered and stuck, from the ledger alone. */

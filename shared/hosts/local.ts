@@ -136,10 +136,11 @@ export async function runJob(options: RunOptions): Promise<RunResult> {
   const startedAt = worker.now();
   let preload: NodeJS.Timeout | undefined;
   try {
-    if (options.table !== undefined) await enrol(context, options.table);
+    const paused = options.table !== undefined && (await enrol(context, options.table)).paused;
     await options.prepare?.(own);
     if (!tablesOf(job)) preload = setTimeout(() => context.link.load(), SLOW_PLAN_MS);
-    await queue.send([{ type: 'plan', job: nameOf(options.table), open, redrive, mayWait: options.mayWait }]);
+    const task = { type: 'plan', job: nameOf(options.table), redrive, mayWait: options.mayWait } as const;
+    await queue.send([{ ...task, open: paused && typeof open === 'string' ? 'none' : open }]);
     await queue.drained();
     while (blocked.length > 0 && idleRounds++ < 2) {
       await queue.send(blocked.splice(0));

@@ -22,6 +22,13 @@ export function keyIn(area: Area, key: string): string {
   return key.replace(/^[^/]+/, area);
 }
 
+export const LEDGERS = 'ledger/';
+
+/** The job whose own head has this key. */
+export function jobOfHead(key: string): string | undefined {
+  return /^ledger\/([^/]+)\/head\.json$/.exec(key)?.[1];
+}
+
 export function windowOfKey(key: string): number {
   return Number(key.split('/').at(-2));
 }

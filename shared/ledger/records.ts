@@ -114,6 +114,8 @@ export interface WindowRecord {
   slices: Slice[];
   /** How many file numbers are given out. */
   numbered: number;
+  /** Records that a row destination held back, and turned away as the window closed. */
+  rejected?: number | undefined;
   closedAt?: number | undefined;
 }
 

@@ -1,21 +1,20 @@
 import { readdir } from 'node:fs/promises';
-import { dirname, parse, posix } from 'node:path';
+import { dirname, parse } from 'node:path';
 import { FerryError } from '../errors.ts';
 import type { Job } from '../job/schema.ts';
-import { stagingKeys } from '../ledger/keys.ts';
+import { jobOfHead, LEDGERS } from '../ledger/keys.ts';
 import type { Store } from '../ledger/store.ts';
 import { commandFor } from '../pipeline/command.ts';
 import type { Context } from '../pipeline/context.ts';
 import { identityChanges, identityOf } from '../pipeline/plan/identity.ts';
 import { ledgerOf, ledgersOf, membersOf, withContext } from './context.ts';
 
-/** The jobs that have run on this state, and have no file beside this one's. */
-async function jobsWithNoFile({ name, file }: Job, store: Store): Promise<string[]> {
-  const leases = await store.list(`${posix.dirname(stagingKeys(name).runLease)}/`);
-  const files = (await readdir(dirname(file))).map((other) => parse(other)).filter(({ ext }) => /^\.ya?ml$/i.test(ext));
-  return leases
-    .map((key) => posix.basename(key, '.json'))
-    .filter((other) => other !== name && !files.some((one) => one.name === other));
+/** Tells whether a job of this name still exists. */
+type Roster = { has(name: string): boolean };
+
+async function filesBeside({ file }: Job): Promise<Roster> {
+  const files = (await readdir(dirname(file))).map((other) => parse(other));
+  return new Set(files.flatMap(({ name, ext }) => (/^\.ya?ml$/i.test(ext) ? [name] : [])));
 }
 
 async function refuseSameSource(members: Context[], earlier: string, store: Store): Promise<void> {
@@ -32,14 +31,19 @@ async function refuseSameSource(members: Context[], earlier: string, store: Stor
   }
 }
 
-/** A ledger goes by the name of its job's file, so under a new name the job would send everything again. */
-export async function refuseRenamed(job: Job, store: Store): Promise<void> {
+/**
+ * A ledger goes by the name of its job's file, so under a new name the job would send everything again. Only a job that
+ * has run on this state and is not on the roster can be its old self. By default that is the files beside its own.
+ */
+export async function refuseRenamed(job: Job, store: Store, roster?: Roster): Promise<void> {
   const find = async (): Promise<string[]> => {
     const { identity, tables } = await ledgerOf(job, store).ledger.head();
-    return identity || tables ? [] : jobsWithNoFile(job, store);
+    if (identity || tables) return [];
+    const [keys, current] = await Promise.all([store.list(LEDGERS), roster ?? filesBeside(job)]);
+    return keys.flatMap((key) => jobOfHead(key) ?? []).filter((other) => other !== job.name && !current.has(other));
   };
-  // A state that cannot be read stops the command itself, which has more to say about it.
-  const gone = await find().catch(() => []);
+  // A state that cannot be read stops the command itself, which has more to say about it. A function tries again.
+  const gone = await find().catch((error) => (roster ? Promise.reject(error) : []));
   if (gone.length === 0) return;
   await withContext(job, store, async (context) => {
     const members = await membersOf(context, undefined);

@@ -54,7 +54,7 @@ export async function filesOf({ ledger }: LedgerContext, { info, slices }: Windo
 async function rejectedIn(context: LedgerContext, window: WindowRecord): Promise<number> {
   const { ledger, store } = context;
   if ((await store.list(ledger.keys.folder('quarantine', window.info.number))).length === 0) return 0;
-  return (await filesOf(context, window)).reduce((sum, { rejected = 0 }) => sum + rejected, 0);
+  return (await filesOf(context, window)).reduce((sum, { rejected = 0 }) => sum + rejected, window.rejected ?? 0);
 }
 
 /** Newest first. Rechecks that found nothing are left out. */

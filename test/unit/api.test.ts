@@ -1,4 +1,4 @@
-import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { readdirSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { jobStatus, loadJob, runJob } from '../../index.ts';
@@ -21,4 +21,15 @@ test('a job file is loaded, run and inspected from code', async () => {
     undelivered: { windows: 0 },
     problems: [],
   });
+});
+
+test('a job file that was renamed is refused, and sends nothing again', async () => {
+  const folder = tempFolder();
+  const [state, old, renamed] = ['state', 'logs.yml', 'renamed.yml'].map((name) => join(folder, name));
+  writeFileSync(join(folder, 'app.log'), 'one\n');
+  writeFileSync(old, 'source: { type: file, path: app.log }\ndestination: { type: directory, path: out }\n');
+  await runJob(await loadJob(old), { state });
+  renameSync(old, renamed);
+  await expect(runJob(await loadJob(renamed), { state })).rejects.toThrow('looks like the job logs renamed');
+  expect(readdirSync(join(folder, 'out'))).toHaveLength(1);
 });

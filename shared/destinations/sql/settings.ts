@@ -29,6 +29,8 @@ export function tableNeeds({ table, mode, key, createTables, batchSize }: TableS
     inOrder: true,
     readsAhead: mode === 'upsert',
     settles: true,
+    // A table that is missing is first looked for in any letter case.
+    foldsCase: createTables,
     batchSize,
     rules: (supply) => [
       needsName('table', table.includes('{table}'), supply),

@@ -32,6 +32,8 @@ export class Deployment {
   readonly name = process.env.FERRY_DEPLOYMENT ?? '';
   readonly readSecret = createSecretReader();
   readonly sqs = createSqsClient();
+  /** The jobs that are known not to be another job renamed. */
+  readonly vetted = new Set<string>();
   readonly #jobs: Map<string, PackagedJob & JobFile>;
   #services: Services | undefined;
 

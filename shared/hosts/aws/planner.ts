@@ -1,6 +1,7 @@
 import { z } from 'zod';
-import { FerryError, toFailure } from '../../errors.ts';
+import { FerryError, kindOf, toFailure } from '../../errors.ts';
 import { memberName, tablesOf } from '../../job/members.ts';
+import { refuseRenamed } from '../../operations/renamed.ts';
 import { notify, notifyUnresolved } from '../../operations/webhook.ts';
 import type { Context } from '../../pipeline/context.ts';
 import { type Planned, plan } from '../../pipeline/index.ts';
@@ -50,9 +51,26 @@ function contextOf(invocation: Invocation, job: string): Promise<Context> {
   });
 }
 
+/** The refusal is noted as a failed plan, which raises the alarm. */
+async function vet(invocation: Invocation, context: Context): Promise<void> {
+  const { deployment } = invocation;
+  const { job, store, ledger, worker } = context;
+  if (deployment.vetted.has(job.name)) return;
+  try {
+    await refuseRenamed(job, store, deployment);
+    deployment.vetted.add(job.name);
+  } catch (error) {
+    if (kindOf(error) === 'transient') throw error;
+    await ledger.editHead((head) => Object.assign(head, { lastPlan: { at: worker.now(), failure: toFailure(error) } }));
+    await observe(invocation, context);
+    throw error;
+  }
+}
+
 /** A task from the queue or a schedule. A job's tables are measured together, when the job's own task runs. */
 export async function onTask(invocation: Invocation, task: PlanTask, job: string): Promise<Planned | undefined> {
   const context = await contextOf(invocation, job);
+  if (task.open === 'next') await vet(invocation, context);
   const planned = await plan(context, task);
   if (task.job === job) await observe(invocation, context);
   return planned;
@@ -87,12 +105,13 @@ export async function onRequest(invocation: Invocation, event: unknown): Promise
   const { job, table, id = invocation.id, ...range } = data;
   const manual = Object.keys(range).length > 0;
   const context = await invocation.context(job);
-  if (table !== undefined) await enrol(context, table);
+  await vet(invocation, context);
+  const paused = table !== undefined && (await enrol(context, table)).paused;
   const planned = await plan(context, {
     type: 'plan',
     job: table === undefined ? job : memberName(job, table),
     id,
-    open: manual ? { id, ...range } : 'next',
+    open: manual ? { id, ...range } : paused ? 'none' : 'next',
     redrive: 'all',
   });
   const status = await observe(invocation, context);

@@ -1,3 +1,4 @@
+import { rowNeeds } from '../../destinations/registry.ts';
 import { FerryError, toFailure } from '../../errors.ts';
 import { chooseTables, memberName, parseMemberName, tablesOf } from '../../job/members.ts';
 import type { Head, PlanNotes } from '../../ledger/records.ts';
@@ -6,6 +7,19 @@ import type { PlanTask } from '../tasks.ts';
 import { checkLayout } from './identity.ts';
 
 const MAX_TABLES = 5000;
+
+function refuseTwins(tables: string[]): void {
+  const seen = new Map<string, string>();
+  for (const table of tables) {
+    const twin = seen.get(table.toLowerCase());
+    seen.set(table.toLowerCase(), table);
+    if (twin === undefined) continue;
+    const message = `The tables "${twin}" and "${table}" differ only in letter case, so they would share one target.`;
+    throw new FerryError('usage', message, {
+      next: `Add "!${table}" to source.tables, and copy that table with a job of its own.`,
+    });
+  }
+}
 
 /** The tables that a job takes now, and an error if it names some that are not there. */
 export async function findTables(context: Context): Promise<{ chosen: string[]; error?: FerryError | undefined }> {
@@ -23,6 +37,7 @@ export async function findTables(context: Context): Promise<{ chosen: string[]; 
       },
     );
   }
+  if (rowNeeds(context.job.destination)?.foldsCase) refuseTwins(chosen);
   if (unmatched.length === 0) return { chosen };
   const error = new FerryError(
     'refused',
@@ -34,18 +49,18 @@ export async function findTables(context: Context): Promise<{ chosen: string[]; 
   return { chosen, error };
 }
 
-/** Makes sure that a table which a person named is one of the job's, and that the job's ledger lists it. */
-export async function enrol(context: Context, table: string): Promise<void> {
+/** Makes sure that a table which a person named is one of the job's, and that the job's head lists it. */
+export async function enrol(context: Context, table: string): Promise<Head> {
   const head = await context.ledger.head();
   await checkLayout(context, head);
-  if (head.tables?.includes(table)) return;
+  if (head.tables?.includes(table)) return head;
   const { chosen } = tablesOf(context.job) ? await findTables(context) : { chosen: [] as string[] };
   if (!chosen.includes(table)) {
     throw new FerryError('usage', `"${table}" is not one of the job's tables.`, {
       next: 'Name one that source.tables takes.',
     });
   }
-  await list(context, [table]);
+  return list(context, [table]);
 }
 
 function list({ ledger }: Context, tables: string[]): Promise<Head> {

@@ -107,7 +107,9 @@ export async function closeWindow(context: Context, entry: OpenWindow, window: W
   const { info } = window;
   const records = writtenIn(window.slices);
   if (window.closedAt === undefined) {
-    await settleRows(context, window);
+    const rejected = await settleRows(context, window);
+    if (rejected)
+      await editWindow(context, entry, (current) => (current.rejected = (current.rejected ?? 0) + rejected));
     const { afterWindow } = await context.hooks();
     if (afterWindow && info.kind !== 'resend' && (info.kind !== 'late' || records > 0)) {
       await afterWindow(info, {

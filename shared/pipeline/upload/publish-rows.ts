@@ -84,10 +84,10 @@ export async function publishRows(handover: Handover): Promise<Outcome> {
   return 'delivered';
 }
 
-/** Lets the destination finish with the records that it has held back, before their window closes. */
-export async function settleRows(context: Context, { info, fields }: WindowRecord): Promise<void> {
+/** Lets the destination finish with the records that it has held back. Gives how many it rejects. */
+export async function settleRows(context: Context, { info, fields }: WindowRecord): Promise<number | undefined> {
   const { job, ledger, target, worker } = context;
-  if (!rowNeeds(job.destination)?.settles) return;
+  if (!rowNeeds(job.destination)?.settles) return undefined;
   const head = await ledger.head();
   const stream = await describeRows(context, head, info, fields);
   const held: { rejected?: number } = {};
@@ -98,4 +98,5 @@ export async function settleRows(context: Context, { info, fields }: WindowRecor
   };
   await target.whenFree(1, () => target.use(async (session) => session.settle?.(stream, options)));
   if (held.rejected) context.report({ type: 'rejected', window: info.number, records: held.rejected });
+  return held.rejected;
 }

@@ -7,6 +7,7 @@ import { SearchClient } from '../../search/client.ts';
 import { notUnderstood } from '../../search/errors.ts';
 import { readOrigin } from '../../search/origin.ts';
 import type {
+  CutSize,
   Description,
   Field,
   Horizon,

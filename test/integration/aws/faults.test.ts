@@ -1,5 +1,7 @@
 import { chmodSync } from 'node:fs';
 import { describe, expect, it, vi } from 'vitest';
+import { processWorker } from '../../../shared/hosts/worker.ts';
+import { openLedger } from '../../../shared/pipeline/index.ts';
 import { releaseFiles } from '../../../shared/pipeline/steer/retry.ts';
 import { s3Error } from './fault-proxy.ts';
 import { DAY, MINUTE, setUp, upTo } from './fixture.ts';
@@ -19,6 +21,8 @@ const { aws, jobs, sftp } = await setUp(
     healthy: {},
     refused: { retry: { interval: '1s', attempts: 2 } },
     rotated: {},
+    former: {},
+    renamed: { source: { table: 'former' } },
   },
   {
     // Half a second a record: no more than 1,680 fit into one invocation.
@@ -51,6 +55,28 @@ async function expectDelivered(job, count) {
 }
 
 describe('the packaged functions, under faults', () => {
+  it('refuse a job whose source an undeployed job has read, until its position is set', async () => {
+    await jobs.former.add(1, 5);
+    await invoke('former');
+    await expectDelivered(jobs.former, 5);
+    const old = openLedger({ name: 'undeployed', file: '' }, aws.store, processWorker());
+    const head = await jobs.former.ledger().ledger.head();
+    await old.ledger.editHead((current) => Object.assign(current, head));
+    await expect(invoke('renamed')).rejects.toThrow('looks like the job undeployed renamed');
+    await aws.idle();
+    expect(jobs.renamed.ids()).toEqual([]);
+    expect(problemMetrics('renamed')).toContain(1);
+
+    const { identity, position, cursorKind } = head;
+    await jobs.renamed
+      .ledger()
+      .ledger.editHead((current) => Object.assign(current, { identity, position, cursorKind }));
+    await jobs.former.add(6, 6, "(now() - interval '6s')");
+    await invoke('renamed');
+    await aws.idle();
+    expect(jobs.renamed.ids()).toEqual([6]);
+  });
+
   it('deliver each file once when every event comes twice at once and again late, within the connection cap', async () => {
     const seen = [];
     aws.deliver = async (step, event) => {

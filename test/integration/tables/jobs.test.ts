@@ -263,3 +263,12 @@ it("ends a table's catching up when the job is paused, or leaves the table out",
   await job.exits(0, 'position', '--resume');
   expect(await catchUp('*')).toMatchObject({ from: '1', to: '2' });
 });
+
+it('opens no window for one table of a paused job', async () => {
+  const { source, job } = await exported({ tables: '*' });
+  await source.sql('insert into a values (2)');
+  await job.exits(0, 'position', '--pause');
+  expect(await job.exits(0, 'run', '--table', 'a')).not.toContain('1 record');
+  await job.exits(0, 'position', '--resume');
+  expect(await job.exits(0, 'run', '--table', 'a')).toContain('1 record');
+});
