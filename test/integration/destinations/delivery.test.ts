@@ -129,6 +129,15 @@ test("another sender's file keeps its name and its bytes, where a rename would o
   expect(readdirSync(directory)).toHaveLength(ROWS / PER_FILE);
 });
 
+test('a server that lets only one client sign in at a time gets every file', async () => {
+  const server = await forThisTest(startSftp({ config: ['MaxStartups 1'] }));
+  const { settings, directory } = await placeOn(server);
+  const distant = await forThisTest(startProxy(server, { delayMs: 20 }));
+  expect(await jobTo({ ...settings, port: distant.port })('run')).toMatchObject({ code: 0 });
+  expect(distant.stats.total).toBeGreaterThan(server.log().match(/Accepted /g).length);
+  expectEveryRowOnce(directory);
+});
+
 test('no host key, then a wrong password: one sign-in in all, and nothing is lost', async () => {
   const server = await forThisTest(startSftp());
   const { settings, directory } = await placeOn(server);

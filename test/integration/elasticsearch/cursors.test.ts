@@ -137,6 +137,16 @@ describe('cut', () => {
     expect(await numbers(source, ...smaller)).toEqual(await numbers(source, pieces[2]));
   });
 
+  test('leaves a shard whole while it holds no more than a piece may', async () => {
+    const index = await scratchIndex(mapped({ type: 'long' }, { number_of_shards: 2 }));
+    await index.add(upTo(1000).map((n) => ({ n, at: 5 })));
+    const source = open({ index: index.name }, 'at');
+    const whole = await source.cut({}, { records: 100, most: 700 });
+    expect(whole).toHaveLength(2);
+    expect(await numbers(source, ...whole)).toEqual(upTo(1000));
+    expect((await source.cut({}, { records: 100, most: 300 })).length).toBeGreaterThanOrEqual(10);
+  });
+
   test("parts keep an alias's filter, stay apart when an index is added, and fail when one is replaced", async () => {
     const { prefix, add } = family();
     const documents = (first, count) => upTo(count).map((n) => ({ n: first + (n >> 1), mine: n % 2 === 0 }));

@@ -1,3 +1,4 @@
+import { createHash } from 'node:crypto';
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, describe, expect, test } from 'vitest';
@@ -142,6 +143,16 @@ describe('Parquet, read by Apache Arrow', () => {
     const read = await readBack('parquet', data);
     expect(read.map(({ groups }) => groups)).toEqual([3, 1]);
     expect(read.flatMap(({ rows }) => rows)).toEqual(records.map(({ id, text }) => [`${id}.0`, text]));
+  });
+
+  test('pages of any size and content survive compression', async () => {
+    const noise = (seed: number, bytes: number) =>
+      createHash('shake256', { outputLength: bytes }).update(`${seed}`).digest('base64');
+    const records = [1, 40, 50_000, 70_000, 300_000].flatMap((bytes, id) =>
+      [noise(id, bytes), noise(id, bytes).repeat(4), 'a'.repeat(bytes)].map((text) => ({ text })),
+    );
+    const { data } = await writeFiles({ format: 'parquet', maxRecords: 2, columns: ['text'] }, records);
+    expect((await readBack('parquet', data)).flatMap(({ rows }) => rows)).toEqual(records.map(({ text }) => [text]));
   });
 
   test.each([

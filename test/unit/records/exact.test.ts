@@ -89,6 +89,14 @@ test.each([
   expect(short.lines.length).toBeGreaterThan(500);
 });
 
+test('names that would be code are only names', async () => {
+  const names = ['": globalThis.escaped = 1, "', '\\', '\u2028', '${1}', '*/', 'constructor'];
+  const lines = [1, 2, 3].map((n) => JSON.stringify(Object.fromEntries(names.map((name) => [name, n]))));
+  const hooks = hooksFile('export const record = (r) => { r.names = Object.keys(r); };');
+  expect((await change({ hooks }, lines)).lines.map((line) => JSON.parse(line).names)).toEqual([names, names, names]);
+  expect(globalThis).not.toHaveProperty('escaped');
+});
+
 test('hooks see what JSON.parse gives, wherever that is exact', () => {
   const record = fc.jsonValue({ stringUnit: 'binary' }).map((value) => JSON.stringify(value));
   fc.assert(
