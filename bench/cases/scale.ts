@@ -1,5 +1,6 @@
-// Ten times the records, and one file of 2 GB.
+// Ten times the records, and single files far larger than memory may grow.
 import { exportCase } from '../export-case.ts';
+import { readParquet } from '../readers.ts';
 
 export default [
   ...(['search', 'postgres'] as const).map((source) =>
@@ -16,5 +17,10 @@ export default [
       files: { maxRecords: undefined },
       base: { source: 'postgres' },
     },
+  ),
+  exportCase(
+    'parquet-one-file',
+    {},
+    { source: 'postgres', scale: 3, files: { format: 'parquet', maxRecords: undefined }, read: readParquet },
   ),
 ];

@@ -32,6 +32,13 @@ async function* toParquet(chunks: AsyncIterable<Buffer>, columns: ParquetColumn[
   async function writeGroup(): Promise<void> {
     const columnData = columns.map(({ name }, index) => ({ name, offsetIndex: false, data: values[index] ?? [] }));
     await parquet.write({ columnData, rowGroupSize: rows });
+    // The footer keeps each group's least and greatest text, which must not keep the rows' chunks with it.
+    for (const { meta_data: meta } of parquet.row_groups.at(-1)?.columns ?? []) {
+      for (const bound of ['min_value', 'max_value'] as const) {
+        const value = meta?.statistics?.[bound];
+        if (meta?.statistics && value instanceof Uint8Array) meta.statistics[bound] = value.slice();
+      }
+    }
     values = columns.map(() => []);
     rows = 0;
     held = 0;

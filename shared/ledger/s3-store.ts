@@ -16,6 +16,7 @@ import { type BlobWriter, MissingBlob, type Store, type Versioned } from './stor
 // fetched whole, a few at a time, and hold no socket while they wait for the partner.
 const BLOBS_OPENING = 64;
 const SMALL_BLOB_BYTES = 512 * 1024;
+const CHUNK_BYTES = 448 * 1024;
 const KEYS_PER_DELETE = 1000;
 const RETRIES = { retries: 4, minTimeout: 50, randomize: true };
 
@@ -31,6 +32,20 @@ async function readAhead(chunks: AsyncIterator<Buffer>): Promise<Buffer[]> {
     bytes += value.length;
   }
   return read;
+}
+
+/** A socket gives 64 KB at a time, and each chunk costs its reader a request to the partner. */
+async function* gathered(chunks: AsyncIterable<Buffer>): AsyncGenerator<Buffer, void> {
+  const held: Buffer[] = [];
+  let bytes = 0;
+  for await (const chunk of chunks) {
+    held.push(chunk);
+    bytes += chunk.length;
+    if (bytes < CHUNK_BYTES) continue;
+    yield Buffer.concat(held.splice(0));
+    bytes = 0;
+  }
+  if (bytes > 0) yield Buffer.concat(held);
 }
 
 class S3Store implements Store {
@@ -85,7 +100,7 @@ class S3Store implements Store {
   }
 
   async *readBlob(key: string): AsyncIterable<Buffer> {
-    const chunks = readObject(this.#client, this.#object(key));
+    const chunks = gathered(readObject(this.#client, this.#object(key)));
     try {
       yield* await this.#opening(() => readAhead(chunks));
       yield* chunks;

@@ -13,6 +13,7 @@ import type { Catalog, Description, Source } from '../sources/source.ts';
 import type { PipelineEvent, Report } from './events.ts';
 import { withoutSchemaLines } from './schema.ts';
 import type { Queue } from './tasks.ts';
+import { type Pace, pacer } from './timing.ts';
 import { Partner } from './upload/partner.ts';
 import type { Worker } from './worker.ts';
 
@@ -33,6 +34,8 @@ export interface Context extends LedgerContext {
   partner: Partner<FileSession>;
   target: Partner<RowSession>;
   link: Partner<FileSession> | Partner<RowSession>;
+  /** Keeps all that this worker reads within `source.maxRecordsPerSecond`. */
+  paceReads: Pace;
   /** The context of one of the job's `tables`. It shares this one's connections, and closes with it. */
   member(table: string): Context;
   catalog(): Promise<Catalog>;
@@ -92,6 +95,7 @@ export function openContext(options: ContextOptions): Context {
   const catalog = lazy(() => openCatalog(root.source, root.timezone));
   const ownSource = lazy(async () => adapters?.source ?? openSource(root.source, root));
   const records = lazy(() => import('../records/index.ts'));
+  const paceReads = pacer(worker, root.source.maxRecordsPerSecond);
   const members = new Map<string, Context>();
 
   function member(table: string): Context {
@@ -122,7 +126,7 @@ export function openContext(options: ContextOptions): Context {
     const description = lazy(async () => (await source()).describe());
     return {
       ...ledger,
-      ...{ job, queue, partner, target, link, member, catalog, source, description, close },
+      ...{ job, queue, partner, target, link, paceReads, member, catalog, source, description, close },
       report: (event) => options.report({ ...withoutSchemaLines(event), table: job.table }),
       output: lazy(async () => (await import('../formats/index.ts')).openOutput(job, await description())),
       hooks: lazy(async () => (job.hooks ? (await records()).loadWindowHooks(job) : {})),

@@ -3,7 +3,7 @@ import type { Slice, SliceResult, WindowRecord } from '../../ledger/records.ts';
 import type { ReadOptions } from '../../sources/source.ts';
 import type { Context } from '../context.ts';
 import { withTable } from '../schema.ts';
-import { pacer } from '../timing.ts';
+import { type Pace, pacer } from '../timing.ts';
 import { dataSlices, scopeOf } from '../window.ts';
 import type { Attempt } from './attempt.ts';
 import { differences, onlyKeys } from './differences.ts';
@@ -58,9 +58,17 @@ async function* lateBatches(
   if (unfetched > 0) notes.tally = undefined;
 }
 
+/** A process reads all of a job's slices itself. Functions cannot hear of each other, so each keeps to a share. */
+function paceOf({ job, worker, paceReads }: Context, window: WindowRecord): Pace {
+  const { maxRecordsPerSecond, connections } = job.source;
+  if (worker.deadline === undefined || maxRecordsPerSecond === undefined) return paceReads;
+  const readers = job.table === undefined ? Math.min(connections, dataSlices(window).length) : connections;
+  return pacer(worker, maxRecordsPerSecond / readers);
+}
+
 /** Reads a slice into the attempt's files. */
 export async function stageRecords(context: Context, reading: Reading): Promise<Notes & Pick<SliceResult, 'counts'>> {
-  const { job, worker } = context;
+  const { job } = context;
   const { window, slice, attempt, signal } = reading;
   const [source, output] = await Promise.all([context.source(), context.output()]);
   const notes: Notes = {};
@@ -72,11 +80,7 @@ export async function stageRecords(context: Context, reading: Reading): Promise<
     onTally: (tally) => (notes.tally = tally),
     onLoss: (message) => (notes.losses = [...(notes.losses ?? []), message]),
   };
-  const { maxRecordsPerSecond, connections } = job.source;
-  const pace = pacer(
-    worker,
-    maxRecordsPerSecond && maxRecordsPerSecond / Math.min(connections, dataSlices(window).length),
-  );
+  const pace = paceOf(context, window);
 
   async function* noted(batches: AsyncIterable<Batch>): AsyncIterable<Batch> {
     let records = 0;
