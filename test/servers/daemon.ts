@@ -2,8 +2,8 @@ import { type ChildProcess, spawn } from 'node:child_process';
 import { randomInt } from 'node:crypto';
 import { once } from 'node:events';
 import { chmodSync, closeSync, mkdtempSync, openSync, readdirSync, readFileSync } from 'node:fs';
-import { rm } from 'node:fs/promises';
-import { connect, createServer } from 'node:net';
+import { readFile, rm } from 'node:fs/promises';
+import { createServer } from 'node:net';
 import { tmpdir, userInfo } from 'node:os';
 import { basename, join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -36,16 +36,23 @@ export interface DaemonOptions {
   /** From `serverFolder`. */
   folder: string;
   port: number;
-  /** Fails until the server is usable. By default, until the port accepts a connection. */
+  /** Fails until the server is usable. By default, until it listens on its port. */
   probe?: () => Promise<unknown>;
   /** The signal that halts it. By default SIGKILL. */
   signal?: NodeJS.Signals;
 }
 
+// A port is free until its server has started, so each test worker draws from its own share, and only once.
+const PORT_SHARES = 10;
+const ownShare = Number(process.env.VITEST_POOL_ID ?? 0) % PORT_SHARES;
+const drawn = new Set<number>();
+
 /** A port below the ephemeral range, so that no outgoing connection takes it while its server is down. */
 export async function freePort(): Promise<number> {
   for (;;) {
-    const port = randomInt(10_000, 32_000);
+    const port = randomInt(10_000 / PORT_SHARES, 32_000 / PORT_SHARES) * PORT_SHARES + ownShare;
+    if (drawn.has(port)) continue;
+    drawn.add(port);
     const server = createServer().listen(port, host);
     try {
       await once(server, 'listening');
@@ -100,15 +107,15 @@ function killTree(root: number): void {
   }
 }
 
-async function accepts(port: number): Promise<void> {
-  const socket = connect(port, host);
-  await once(socket, 'connect');
-  socket.destroy();
+/** It does not connect, since a server counts every connection against the limits that tests set. */
+async function listens(port: number): Promise<void> {
+  const listening = `:${port.toString(16).toUpperCase().padStart(4, '0')} 00000000:0000 0A `;
+  if (!(await readFile('/proc/net/tcp', 'utf8')).includes(listening)) throw new Error(`Nothing listens on ${port}.`);
 }
 
 /** Starts a server that stays in the foreground, and waits until it is usable. It dies with the calling process. */
 export async function startDaemon(options: DaemonOptions): Promise<Daemon> {
-  const { program, folder, port, probe = () => accepts(port) } = options;
+  const { program, folder, port, probe = () => listens(port) } = options;
   const logFile = join(folder, 'server.log');
   const log = (): string => readFileSync(logFile, 'utf8');
   let child: ChildProcess;

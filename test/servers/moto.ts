@@ -1,4 +1,5 @@
 import { randomBytes } from 'node:crypto';
+import { copyFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { CreateBucketCommand } from '@aws-sdk/client-s3';
 import type { ClientOptions } from '../../shared/aws/client.ts';
@@ -33,9 +34,12 @@ function install(): Promise<string> {
 
 async function launch(): Promise<Daemon> {
   const [prefix, folder, port] = await Promise.all([install(), serverFolder('moto'), freePort()]);
+  // The server's user may not be able to read the checkout.
+  const script = join(folder, 'moto-server.py');
+  await copyFile(new URL('moto-server.py', import.meta.url), script);
   return startDaemon({
-    program: { path: join(prefix, 'bin/moto_server'), env: {}, root: prefix },
-    args: ['--host', host, '--port', String(port)],
+    program: { path: join(prefix, 'bin/python'), env: {}, root: prefix },
+    args: [script, '--host', host, '--port', String(port)],
     env: { AWS_EC2_METADATA_DISABLED: 'true' },
     folder,
     port,
