@@ -109,6 +109,7 @@ function dashboard(stack: Stack): Resource {
   const widgets = [
     chart('Records delivered', 'Sum', ofJobs('Records')),
     chart('Bytes delivered', 'Sum', ofJobs('Bytes')),
+    chart('Records quarantined', 'Sum', ofJobs('Quarantined')),
     chart('Lag, in seconds', 'Maximum', ofJobs('Lag')),
     chart('Undelivered files', 'Maximum', ofJobs('UndeliveredFiles')),
     chart('Problems', 'Maximum', ofJobs('Problems')),

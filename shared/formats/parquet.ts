@@ -9,7 +9,10 @@ import { through } from './through.ts';
 /** A row group is held in memory, at several times this size. */
 const GROUP_BYTES = 2 * 1024 * 1024;
 const GROUP_ROWS = 100_000;
-/** WebAssembly, which is several times as fast as the writer's own. */
+/**
+ * WebAssembly, which is several times as fast as the writer's own. Its version is pinned: it puts the input where the
+ * module's stack would be, which is safe only while the module uses none.
+ */
 const compressors = { SNAPPY: snappyCompressor() };
 
 interface ParquetColumn extends Pick<ParquetType, 'element'> {

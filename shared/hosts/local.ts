@@ -6,7 +6,7 @@ import type { Job } from '../job/schema.ts';
 import type { Lease } from '../ledger/records.ts';
 import type { Store } from '../ledger/store.ts';
 import type { ContextOptions } from '../pipeline/context.ts';
-import type { PipelineEvent, Report } from '../pipeline/events.ts';
+import { type PipelineEvent, quarantinedBy, type Report } from '../pipeline/events.ts';
 import {
   type Context,
   inspect,
@@ -16,7 +16,7 @@ import {
   type Problem,
   runTask,
 } from '../pipeline/index.ts';
-import { enrol } from '../pipeline/plan/tables.ts';
+import { requestedTask } from '../pipeline/plan/tables.ts';
 import type { PlanTask, Task } from '../pipeline/tasks.ts';
 import { isHeld, keepRenewing, newLease, POLL_MS } from '../pipeline/timing.ts';
 import { LocalQueue } from './local-queue.ts';
@@ -59,13 +59,10 @@ type Totals = Pick<RunResult, 'windows' | 'counts' | 'delivered'>;
 function addUp({ windows, counts, delivered }: Totals, event: PipelineEvent): void {
   if (event.type === 'planned') windows.push({ ...event.window, slices: event.slices, records: event.records });
   if (event.type === 'staged')
-    for (const name of Object.keys(counts) as (keyof Counts)[]) counts[name] += event.counts[name];
-  if (event.type === 'rejected') {
-    counts.quarantined += event.records;
-    delivered.records -= event.records;
-  }
+    for (const name of ['read', 'added', 'written', 'dropped'] as const) counts[name] += event.counts[name];
+  counts.quarantined += quarantinedBy(event);
+  if (event.type === 'rejected') delivered.records -= event.records;
   if (event.type === 'delivered') {
-    counts.quarantined += event.rejected ?? 0;
     delivered.files++;
     delivered.records += event.records;
     delivered.bytes += event.bytes;
@@ -136,11 +133,10 @@ export async function runJob(options: RunOptions): Promise<RunResult> {
   const startedAt = worker.now();
   let preload: NodeJS.Timeout | undefined;
   try {
-    const paused = options.table !== undefined && (await enrol(context, options.table)).paused;
+    const task = await requestedTask(context, options.table, { open, redrive, mayWait: options.mayWait });
     await options.prepare?.(own);
     if (!tablesOf(job)) preload = setTimeout(() => context.link.load(), SLOW_PLAN_MS);
-    const task = { type: 'plan', job: nameOf(options.table), redrive, mayWait: options.mayWait } as const;
-    await queue.send([{ ...task, open: paused && typeof open === 'string' ? 'none' : open }]);
+    await queue.send([task]);
     await queue.drained();
     while (blocked.length > 0 && idleRounds++ < 2) {
       await queue.send(blocked.splice(0));

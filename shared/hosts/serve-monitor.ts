@@ -3,7 +3,7 @@ import { createServer } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import { Counter, collectDefaultMetrics, Gauge, Registry } from 'prom-client';
 import { FerryError, messageOf } from '../errors.ts';
-import type { PipelineEvent } from '../pipeline/events.ts';
+import { type PipelineEvent, quarantinedBy } from '../pipeline/events.ts';
 import type { Turn } from './serve.ts';
 
 /** Answers `/health` and `/metrics` from what the runs report, so a request costs the ledger nothing. */
@@ -102,10 +102,8 @@ export async function startMonitor(listen: string, jobs: string[]): Promise<Moni
   return {
     url: `http://${bound.family === 'IPv6' ? `[${bound.address}]` : bound.address}:${bound.port}`,
     onEvent(job, event) {
-      if (event.type === 'staged') quarantined.labels(job).inc(event.counts.quarantined);
-      if (event.type === 'rejected') quarantined.labels(job).inc(event.records);
+      quarantined.labels(job).inc(quarantinedBy(event));
       if (event.type !== 'delivered') return;
-      quarantined.labels(job).inc(event.rejected ?? 0);
       records.labels(job).inc(event.records);
       bytes.labels(job).inc(event.bytes);
       files.labels(job).inc();

@@ -21,3 +21,10 @@ export type PipelineEvent =
   | ({ type: 'failed'; step: 'plan' | 'slice' | 'upload'; failure: Failure; parked?: boolean } & Partial<InSlice>);
 
 export type Report = (event: PipelineEvent & { table?: string | undefined }) => void;
+
+/** How many records an event says were set aside: while reading, by the destination, or as a window closes. */
+export function quarantinedBy(event: PipelineEvent): number {
+  if (event.type === 'staged') return event.counts.quarantined;
+  if (event.type === 'delivered') return event.rejected ?? 0;
+  return event.type === 'rejected' ? event.records : 0;
+}

@@ -1,11 +1,12 @@
 import { z } from 'zod';
 import { FerryError, kindOf, toFailure } from '../../errors.ts';
-import { memberName, tablesOf } from '../../job/members.ts';
+import { tablesOf } from '../../job/members.ts';
 import { refuseRenamed } from '../../operations/renamed.ts';
 import { notify, notifyUnresolved } from '../../operations/webhook.ts';
 import type { Context } from '../../pipeline/context.ts';
 import { type Planned, plan } from '../../pipeline/index.ts';
-import { enrol } from '../../pipeline/plan/tables.ts';
+import { noteRefusal } from '../../pipeline/plan/identity.ts';
+import { requestedTask } from '../../pipeline/plan/tables.ts';
 import { inspect, type JobStatus } from '../../pipeline/status.ts';
 import type { PlanTask } from '../../pipeline/tasks.ts';
 import type { Invocation } from './invocation.ts';
@@ -51,17 +52,16 @@ function contextOf(invocation: Invocation, job: string): Promise<Context> {
   });
 }
 
-/** The refusal is noted as a failed plan, which raises the alarm. */
 async function vet(invocation: Invocation, context: Context): Promise<void> {
   const { deployment } = invocation;
-  const { job, store, ledger, worker } = context;
+  const { job, store } = context;
   if (deployment.vetted.has(job.name)) return;
   try {
     await refuseRenamed(job, store, deployment);
     deployment.vetted.add(job.name);
   } catch (error) {
     if (kindOf(error) === 'transient') throw error;
-    await ledger.editHead((head) => Object.assign(head, { lastPlan: { at: worker.now(), failure: toFailure(error) } }));
+    await noteRefusal(context, error);
     await observe(invocation, context);
     throw error;
   }
@@ -106,14 +106,8 @@ export async function onRequest(invocation: Invocation, event: unknown): Promise
   const manual = Object.keys(range).length > 0;
   const context = await invocation.context(job);
   await vet(invocation, context);
-  const paused = table !== undefined && (await enrol(context, table)).paused;
-  const planned = await plan(context, {
-    type: 'plan',
-    job: table === undefined ? job : memberName(job, table),
-    id,
-    open: manual ? { id, ...range } : paused ? 'none' : 'next',
-    redrive: 'all',
-  });
+  const task = await requestedTask(context, table, { id, open: manual ? { id, ...range } : 'next', redrive: 'all' });
+  const planned = await plan(context, task);
   const status = await observe(invocation, context);
   if (planned) return { job, window: planned };
   if (table === undefined && tablesOf(context.job)) {

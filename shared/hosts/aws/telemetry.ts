@@ -1,7 +1,7 @@
 import { Logger } from '@aws-lambda-powertools/logger';
 import { Metrics } from '@aws-lambda-powertools/metrics';
 import { METRIC_NAMESPACE } from '../../aws/names.ts';
-import type { PipelineEvent } from '../../pipeline/events.ts';
+import { type PipelineEvent, quarantinedBy } from '../../pipeline/events.ts';
 import type { JobStatus } from '../../pipeline/status.ts';
 
 export const logger = new Logger({ serviceName: 'ferry' });
@@ -10,6 +10,7 @@ export const logger = new Logger({ serviceName: 'ferry' });
 const UNITS = {
   Records: 'Count',
   Bytes: 'Bytes',
+  Quarantined: 'Count',
   Lag: 'Seconds',
   UndeliveredFiles: 'Count',
   Problems: 'Count',
@@ -35,12 +36,14 @@ export class Telemetry {
       this.#add('Records', event.records);
       this.#add('Bytes', event.bytes);
     }
+    const quarantined = quarantinedBy(event);
+    if (quarantined > 0) this.#add('Quarantined', quarantined);
     const { type, window, ...details } = event as PipelineEvent & { window?: unknown };
     const where =
       event.type === 'planned' || event.type === 'closed'
         ? { window: event.window.number, kind: event.window.kind, from: event.window.from, to: event.window.to }
         : { window };
-    const level = type === 'failed' ? 'error' : type === 'unconfirmed' ? 'warn' : 'info';
+    const level = type === 'failed' ? 'error' : type === 'unconfirmed' || quarantined > 0 ? 'warn' : 'info';
     logger[level](type, { job: this.#job, ...where, ...details });
   }
 

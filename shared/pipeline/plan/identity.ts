@@ -62,12 +62,16 @@ export function layoutChange({ job }: Context, head: Head): FerryError | undefin
   });
 }
 
-/** Notes the failure too, for `status` and the webhook. */
+/** As a failed plan, it reaches `status`, the webhook and the alarm. */
+export async function noteRefusal({ ledger, worker }: Context, error: unknown): Promise<void> {
+  await ledger.editHead((head) => {
+    head.lastPlan = { at: worker.now(), failure: toFailure(error) };
+  });
+}
+
 export async function checkLayout(context: Context, head: Head): Promise<void> {
   const error = layoutChange(context, head);
   if (!error) return;
-  await context.ledger.editHead((current) => {
-    current.lastPlan = { at: context.worker.now(), failure: toFailure(error) };
-  });
+  await noteRefusal(context, error);
   throw error;
 }

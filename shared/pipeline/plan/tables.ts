@@ -63,6 +63,22 @@ export async function enrol(context: Context, table: string): Promise<Head> {
   return list(context, [table]);
 }
 
+/** A person's request as a task for the job, or for one of its tables, which heeds the job's pause. */
+export async function requestedTask(
+  context: Context,
+  table: string | undefined,
+  request: Omit<PlanTask, 'type' | 'job'>,
+): Promise<PlanTask> {
+  const task: PlanTask = { ...request, type: 'plan', job: context.job.name };
+  if (table === undefined) return task;
+  const { paused } = await enrol(context, table);
+  return {
+    ...task,
+    job: memberName(task.job, table),
+    open: paused && typeof task.open === 'string' ? 'none' : task.open,
+  };
+}
+
 function list({ ledger }: Context, tables: string[]): Promise<Head> {
   return ledger.editHead((head) => {
     head.tables = [...new Set([...(head.tables ?? []), ...tables])];

@@ -20,6 +20,7 @@ export function hashKeys(keys: Packed): BigUint64Array {
   return new BigUint64Array(hashWords(keys).buffer);
 }
 
+/** Apart from its caller: with code after its loop that has not yet run, V8 would drop the optimised loop each call. */
 function hashWords({ bytes, ends }: Packed): Int32Array {
   const words = new Int32Array(ends.length * 2);
   for (let index = 0, at = 0; index < ends.length; index++) {

@@ -165,6 +165,7 @@ describe('the packaged functions', () => {
       })),
     );
     expect(await aws.store.list('quarantine/hooked/')).toHaveLength(1);
+    expect([metrics('hooked', 'Quarantined'), metrics('scheduled', 'Quarantined')]).toEqual([[1], []]);
   });
 
   it('deliver a record that appears behind the position', async () => {
