@@ -4,7 +4,7 @@ import { stringify } from 'yaml';
 import type { Case, Contender, Target } from './case.ts';
 import { type Data, type DataSpec, prepareData } from './data.ts';
 import { limitOf } from './limit.ts';
-import { type Command, ferryCommand, measure } from './measure.ts';
+import { type Command, ferryRun, measureOn } from './measure.ts';
 import { checkOutput, csvId, jsonId, lineReader, type Reader } from './output.ts';
 import { type Partner, partners } from './partner.ts';
 import { type Exporter, scriptCommand } from './peers.ts';
@@ -64,7 +64,7 @@ async function setScene(stage: Stage, spec: ExportSpec, ferryName: string): Prom
     async run() {
       const [folder, remote] = [await stage.folder(), await partner.folder()];
       try {
-        const sample = await measure(await command(folder, remote), folder);
+        const sample = await measureOn(stage, await command(folder, remote), folder);
         return { ...sample, output: await checkOutput(remote, data.records, read) };
       } finally {
         for (const used of [folder, remote]) await rm(used, { recursive: true });
@@ -73,7 +73,7 @@ async function setScene(stage: Stage, spec: ExportSpec, ferryName: string): Prom
   });
   const ferry = contender(ferryName, async (folder, directory) => {
     await writeJob(folder, spec, data, { ...partner.destination, directory });
-    return ferryCommand('run', 'trades.yml');
+    return ferryRun('trades.yml');
   });
   return { data, partner, ferry, contender };
 }

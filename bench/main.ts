@@ -3,7 +3,7 @@ import { writeFile } from 'node:fs/promises';
 import { availableParallelism, machine, totalmem } from 'node:os';
 import { basename } from 'node:path';
 import { Command, InvalidArgumentError } from 'commander';
-import type { Case, Contender, Sample, Trial } from './case.ts';
+import type { Case, Contender, Sample, Target, Trial } from './case.ts';
 import { type Figures, format, judge, type Standings, summarize } from './report.ts';
 import { Stage } from './stage.ts';
 
@@ -50,10 +50,18 @@ const program = new Command('npm run bench --')
   .option('--records <count>', 'the size of the base table', count, 1_000_000)
   .option('--runs <count>', 'how often each contender runs', count, 3)
   .option('--no-peers', 'runs Ferry and the limit alone')
+  .option('--functions', 'runs jobs in cold packaged functions on moto, with no peers')
   .option('--json <file>', 'also writes the figures to this file')
   .option('--list', 'lists the groups and their cases')
   .parse();
-const options = program.opts<{ records: number; runs: number; peers: boolean; json?: string; list?: boolean }>();
+const options = program.opts<{
+  records: number;
+  runs: number;
+  peers: boolean;
+  json?: string;
+  list?: boolean;
+  functions?: boolean;
+}>();
 const names: string[] = program.processedArgs[0];
 const cases = await loadCases();
 const answersTo = (one: (typeof cases)[number], name: string): boolean => ['all', one.group, one.name].includes(name);
@@ -65,17 +73,27 @@ if (options.list) {
 const unknown = names.find((name) => !cases.some((one) => answersTo(one, name)));
 if (unknown) program.error(`There is no group or case "${unknown}". --list shows them.`, { exitCode: 2 });
 
+function entrants(trial: Trial): Trial {
+  if (options.functions) return { ferry: trial.ferry };
+  return options.peers ? trial : { ...trial, peers: [] };
+}
+
+function aims(target: Target): Target {
+  if (options.functions) return { peakMb: 512 };
+  return options.peers ? target : { ...target, timesPeer: undefined };
+}
+
 const hardware = `${availableParallelism()} ${machine()} cores, ${(totalmem() / 2 ** 30).toFixed(0)} GiB`;
 console.log(`${options.records} records, median of ${options.runs}; ${hardware}, Node ${process.version}`);
-const stage = new Stage(options.records);
+const stage = new Stage(options.records, options.functions);
 process.once('SIGINT', () => stage.close().finally(() => process.exit(130)));
 const results: object[] = [];
 for (const { name, prepare, target } of cases.filter((one) => names.some((name) => answersTo(one, name)))) {
   console.log(`\n${name}`);
   try {
     const trial = await prepare(stage);
-    const standings = await compete(options.peers ? trial : { ...trial, peers: [] }, options.runs);
-    const verdicts = judge(options.peers ? target : { ...target, timesPeer: undefined }, standings);
+    const standings = await compete(entrants(trial), options.runs);
+    const verdicts = judge(aims(target), standings);
     console.log(format(standings, verdicts));
     results.push({ name, ...standings, verdicts });
   } catch (error) {

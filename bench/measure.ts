@@ -4,14 +4,29 @@ import { debianProgram } from '../test/servers/install.ts';
 import { ferryScript } from '../test/support/ferry.ts';
 import { run } from '../test/support/run.ts';
 import type { Sample } from './case.ts';
+import { timeColdFunctions } from './functions.ts';
+import type { Stage } from './stage.ts';
 
 export interface Command {
   argv: string[];
   env?: Record<string, string>;
+  /** The job file, if the functions could do this work instead. */
+  job?: string;
 }
 
 export function ferryCommand(...args: string[]): Command {
   return { argv: [process.execPath, ferryScript, ...args] };
+}
+
+export function ferryRun(job: string): Command {
+  return { ...ferryCommand('run', job), job };
+}
+
+/** Like `measure`, but a job runs in the packaged functions if the stage says so. */
+export function measureOn(stage: Stage, command: Command, folder: string): Promise<Sample> {
+  return stage.inFunctions && command.job
+    ? timeColdFunctions(stage, join(folder, command.job))
+    : measure(command, folder);
 }
 
 /** Times a whole process, run in `folder`. Fails unless it exits with 0. */

@@ -11,10 +11,13 @@ import { type FtpServer, startVsftpd } from '../test/servers/vsftpd.ts';
 export class Stage {
   /** How many records the base table has. */
   readonly records: number;
+  /** Jobs run in the packaged functions, not on the command line. */
+  readonly inFunctions: boolean;
   readonly #made = new Map<string, Promise<unknown>>();
   readonly #cleanUps: (() => unknown)[] = [];
 
-  constructor(records: number) {
+  constructor(records: number, inFunctions = false) {
+    this.inFunctions = inFunctions;
     this.records = records;
   }
 

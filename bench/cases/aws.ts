@@ -1,54 +1,31 @@
 // The packaged functions on moto. moto is far slower than S3, so CPU time, memory and counts carry over; wall time does not.
 import { statSync } from 'node:fs';
-import { readdir, readFile, rm } from 'node:fs/promises';
+import { readdir, rm } from 'node:fs/promises';
 import { join } from 'node:path';
-import { parse } from 'yaml';
 import { STEPS } from '../../shared/aws/names.ts';
-import { deploy } from '../../test/integration/aws/deployment.ts';
 import type { Call } from '../../test/integration/aws/fault-proxy.ts';
 import { readZip } from '../../test/integration/aws/lambda.ts';
-import { startMoto } from '../../test/servers/moto.ts';
 import type { Case, Contender } from '../case.ts';
 import { prepareData } from '../data.ts';
 import { type ExportSpec, exportCase, writeJob } from '../export-case.ts';
+import { type Deployed, deployJob, timeTick } from '../functions.ts';
 import { checkOutput, jsonId, lineReader } from '../output.ts';
 import { partners } from '../partner.ts';
 import type { Stage } from '../stage.ts';
-
-type Deployed = Awaited<ReturnType<typeof deploy>>;
 
 /** The main job as a deployment. Each run starts from an empty ledger, in functions that stay warm. */
 async function deployTrades(stage: Stage, spec: ExportSpec, direct: boolean): Promise<[Deployed, Contender]> {
   const [data, partner, folder] = [await prepareData(stage, spec), await partners.sftp(stage), await stage.folder()];
   const directory = await partner.folder();
-  const { privateKey, ...destination } = partner.destination as { privateKey: string };
-  const secret = `bench-${process.pid}`;
-  await writeJob(
-    folder,
-    { ...spec, job: { schedule: 'rate(5 minutes)' } },
-    { ...data, url: `\${secret:${secret}/${data.source}}` },
-    { ...destination, directory, privateKey: `\${secret:${secret}/key}` },
-  );
-  const files = { 'jobs/trades.yml': parse(await readFile(join(folder, 'trades.yml'), 'utf8')) };
-  const secrets = { [`${secret}/${data.source}`]: data.url, [`${secret}/key`]: privateKey };
-  const aws = await deploy(await stage.server('moto', startMoto), { files, secrets, direct });
+  await writeJob(folder, spec, data, { ...partner.destination, directory });
+  const aws = await deployJob(stage, join(folder, 'trades.yml'), direct);
   stage.defer(aws.stop);
-  // The bucket's test event.
-  await aws.idle();
-  aws.lambda.invocations.length = 0;
-  const usages = (): { cpuSeconds: number; peakBytes: number }[] =>
-    aws.lambda.instances.flatMap(({ usage }) => usage ?? []);
-  const cpuSeconds = (): number => usages().reduce((sum, usage) => sum + usage.cpuSeconds, 0);
   const run: Contender['run'] = async () => {
     await aws.store.remove(await aws.store.list(''));
-    const [start, cpuBefore] = [performance.now(), cpuSeconds()];
-    await aws.tick('trades');
-    await aws.idle();
-    const seconds = (performance.now() - start) / 1000;
+    const sample = await timeTick(aws);
     const output = await checkOutput(directory, data.records, lineReader(jsonId));
     for (const name of await readdir(directory)) await rm(join(directory, name));
-    const peakMb = Math.max(...usages().map(({ peakBytes }) => peakBytes / 1e6));
-    return { seconds, cpuSeconds: cpuSeconds() - cpuBefore, peakMb, output };
+    return { ...sample, output };
   };
   return [aws, { name: 'functions', run }];
 }

@@ -8,7 +8,7 @@ import { searchRequest } from '../../test/servers/opensearch.ts';
 import { repository } from '../../test/support/ferry.ts';
 import { loadReadings, reading, takenAt } from '../../test/support/readings.ts';
 import type { Case, Contender, Sample } from '../case.ts';
-import { ferryCommand, measure } from '../measure.ts';
+import { ferryRun, measure, measureOn } from '../measure.ts';
 import { elasticdumpScript } from '../peers.ts';
 import type { Stage } from '../stage.ts';
 
@@ -84,9 +84,9 @@ async function scene(
   return { url, from, contender };
 }
 
-async function runFerry(folder: string, job: object): Promise<Sample> {
+async function runFerry(stage: Stage, folder: string, job: object): Promise<Sample> {
   await writeFile(join(folder, 'readings.yml'), stringify(job, { aliasDuplicateObjects: false }));
-  return measure(ferryCommand('run', 'readings.yml'), folder);
+  return measureOn(stage, ferryRun('readings.yml'), folder);
 }
 
 const backfill: Case = {
@@ -107,7 +107,7 @@ const backfill: Case = {
       return { seconds: (performance.now() - start) / 1000 };
     };
     return {
-      ferry: contender('ferry', (folder) => runFerry(folder, job)),
+      ferry: contender('ferry', (folder) => runFerry(stage, folder, job)),
       peers: [contender('scroll and bulk', (folder) => measure(loop, folder))],
       limit: contender('_update_by_query', byQuery),
     };
@@ -126,7 +126,10 @@ const copy: Case = {
     const flags = [`--input=${url}/${from}`, `--output=${url}/${TARGET}`, '--limit=10000', '--quiet'];
     const dump = async (folder: string): Promise<Sample> =>
       measure({ argv: [process.execPath, await elasticdumpScript(), ...flags] }, folder);
-    return { ferry: contender('ferry', (folder) => runFerry(folder, job)), peers: [contender('elasticdump', dump)] };
+    return {
+      ferry: contender('ferry', (folder) => runFerry(stage, folder, job)),
+      peers: [contender('elasticdump', dump)],
+    };
   },
 };
 

@@ -11,7 +11,7 @@ import { searchRequest } from '../../test/servers/opensearch.ts';
 import { startVsftpd } from '../../test/servers/vsftpd.ts';
 import type { Case, Sample } from '../case.ts';
 import { type Data, prepareData } from '../data.ts';
-import { type Command, ferryCommand, measure } from '../measure.ts';
+import { type Command, ferryRun, measureOn } from '../measure.ts';
 import { checkOutput, csvId, jsonId, lineReader } from '../output.ts';
 import type { Stage } from '../stage.ts';
 import { inMariadb, NAMES } from '../tables.ts';
@@ -39,7 +39,7 @@ function pair(name: string, once: (scene: Scene) => Promise<Sample>): Case {
         const source = { type: 'postgres', url: data.url, table: data.name };
         const job = { source, cursor: { field: 'collected_at' }, files: { maxRecords: 100_000 }, ...keys };
         await writeFile(join(folder, 'trades.yml'), stringify(job));
-        return measure({ ...ferryCommand('run', 'trades.yml'), env }, folder).finally(() =>
+        return measureOn(stage, { ...ferryRun('trades.yml'), env }, folder).finally(() =>
           rm(folder, { recursive: true }),
         );
       }

@@ -8,14 +8,14 @@ import { startWebHdfs } from '../../test/servers/webhdfs.ts';
 import type { Case, Sample } from '../case.ts';
 import { type Data, prepareData } from '../data.ts';
 import { writeJob } from '../export-case.ts';
-import { ferryCommand, measure } from '../measure.ts';
+import { ferryRun, measureOn } from '../measure.ts';
 import { checkOutput, jsonId, lineReader } from '../output.ts';
 import type { Stage } from '../stage.ts';
 
 async function runFerry(stage: Stage, data: Data, destination: object, job: object = {}): Promise<Sample> {
   const folder = await stage.folder();
   await writeJob(folder, { source: 'postgres', job }, data, destination);
-  const sample = await measure(ferryCommand('run', 'trades.yml'), folder);
+  const sample = await measureOn(stage, ferryRun('trades.yml'), folder);
   await rm(folder, { recursive: true });
   return sample;
 }

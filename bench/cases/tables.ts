@@ -8,7 +8,7 @@ import { createDatabase, type Database } from '../../test/support/scratch.ts';
 import { createMysql } from '../../test/support/scratch-mysql.ts';
 import type { Case, Contender } from '../case.ts';
 import { type Data, prepareData } from '../data.ts';
-import { type Command, ferryCommand, measure } from '../measure.ts';
+import { type Command, ferryCommand, ferryRun, measure, measureOn } from '../measure.ts';
 import { shellWords } from '../peers.ts';
 import type { Stage } from '../stage.ts';
 import { definition, inMariadb, NAMES, scratch } from '../tables.ts';
@@ -36,7 +36,7 @@ async function setScene(stage: Stage, filled: boolean): Promise<Scene> {
       await target.sql(`drop table if exists trades; ${definition(0)}; ${filled ? older : ''}`);
       await target.sql('vacuum analyze trades');
       await target.sql('checkpoint');
-      const sample = await measure(await command(folder), folder);
+      const sample = await measureOn(stage, await command(folder), folder);
       const found = JSON.stringify(await target.sql(digest('trades')));
       if (found !== expected) throw new Error(`The target sums up to ${found}, and the source to ${expected}.`);
       await rm(folder, { recursive: true });
@@ -47,7 +47,7 @@ async function setScene(stage: Stage, filled: boolean): Promise<Scene> {
     contender('ferry', async (folder) => {
       const destination = { type: 'postgres', url: target.url, table: 'trades' };
       await writeFile(join(folder, 'job.yml'), stringify({ source, cursor: { field: 'collected_at' }, destination }));
-      return ferryCommand('run', 'job.yml');
+      return ferryRun('job.yml');
     });
   return { data, target, ferry, contender };
 }
@@ -104,7 +104,7 @@ function intoMariadb(name: string, filled: boolean): Case {
         async run() {
           const folder = await stage.folder();
           await target.sql(`drop table if exists trades; ${definition(-1)}${filled ? `; ${older}` : ''}`);
-          const sample = await measure(await command(folder), folder);
+          const sample = await measureOn(stage, await command(folder), folder);
           if ((await sum(target)) !== (await sum(source))) throw new Error('The target differs from the source.');
           await rm(folder, { recursive: true });
           return sample;
@@ -114,7 +114,7 @@ function intoMariadb(name: string, filled: boolean): Case {
         const [from, destination] = [source, target].map(({ url }) => ({ type: 'mysql', url, table: 'trades' }));
         const job = { source: from, cursor: { field: 'collected_at' }, destination };
         await writeFile(join(folder, 'job.yml'), stringify(job));
-        return ferryCommand('run', 'job.yml');
+        return ferryRun('job.yml');
       });
       const dump = contender('mariadb-dump pipe', async () => {
         const { hostname, port, username, password } = new URL(source.url);

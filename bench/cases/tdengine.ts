@@ -6,7 +6,7 @@ import { stringify } from 'yaml';
 import { Client } from '../../shared/tdengine/client.ts';
 import { startTdengine } from '../../test/servers/tdengine/index.ts';
 import type { Case, Sample } from '../case.ts';
-import { ferryCommand, measure } from '../measure.ts';
+import { ferryRun, measureOn } from '../measure.ts';
 import { checkOutput, lineReader } from '../output.ts';
 import type { Stage } from '../stage.ts';
 
@@ -38,7 +38,7 @@ async function timeJob(stage: Stage, destination: object): Promise<Sample> {
   const [{ url }, folder] = [await loaded(stage), await stage.folder()];
   const source = { type: 'tdengine', url, database: SOURCE };
   await writeFile(join(folder, 'meters.yml'), stringify({ source, destination }));
-  return measure(ferryCommand('run', 'meters.yml'), folder);
+  return measureOn(stage, ferryRun('meters.yml'), folder);
 }
 
 async function toFiles(stage: Stage): Promise<Sample> {
