@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { flag, integer, text, textList } from '../../job/values.ts';
+import { keepsTablesApart } from '../columns.ts';
 import { needsName, type RowNeeds } from '../rows.ts';
 import { commonDestinationKeys } from '../settings.ts';
 
@@ -34,6 +35,8 @@ export function tableNeeds({ table, mode, key, createTables, batchSize }: TableS
     batchSize,
     rules: (supply) => [
       needsName('table', table.includes('{table}'), supply),
+      // Rows may be appended to a table that is there and has no key.
+      keepsTablesApart(table, !key && (mode === 'upsert' || createTables), supply),
       [
         'key',
         // A table that is there may have a primary key among the fields.

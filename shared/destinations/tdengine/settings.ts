@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { integer, text, textList } from '../../job/values.ts';
 import { checkConnection, tdengineConnectionKeys } from '../../tdengine/settings.ts';
+import { keepsTablesApart } from '../columns.ts';
 import { needsName, type RowNeeds } from '../rows.ts';
 import { commonDestinationKeys } from '../settings.ts';
 
@@ -33,7 +34,7 @@ export const tdengineSettings = z
 
 export type TdengineSettings = z.output<typeof tdengineSettings>;
 
-export function tdengineNeeds({ table, batchSize }: TdengineSettings): RowNeeds {
+export function tdengineNeeds({ table, key, batchSize }: TdengineSettings): RowNeeds {
   return {
     inOrder: true,
     readsAhead: false,
@@ -42,6 +43,7 @@ export function tdengineNeeds({ table, batchSize }: TdengineSettings): RowNeeds 
     rules: (supply) => [
       // Files that were exported with `files.schema` name their tables.
       needsName('table', table.includes('{table}') && supply.sourceType !== 'file', supply),
+      keepsTablesApart(table, !key, supply),
       [
         'type',
         supply.isText,

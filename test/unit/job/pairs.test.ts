@@ -11,6 +11,18 @@ test('a glob that would match the files of its own job is refused', () => {
   expect(tail('/logs/*.jsonl')).not.toThrow();
 });
 
+test.each([
+  { type: 'postgres', url: 'postgres://127.0.0.1/unused' },
+  { type: 'mysql', url: 'mysql://127.0.0.1/unused', mode: 'insert', createTables: true },
+  { type: 'tdengine', url: 'http://u:p@127.0.0.1', database: 'unused' },
+])('several tables go to one $type table only by a key that the job names', (destination) => {
+  const source = { type: 'postgres', url: 'postgres://127.0.0.1/unused', tables: ['orders_*'] };
+  const define = (more: object) => () => defineJob('merge', { source, destination: { ...destination, ...more } });
+  expect(define({ table: 'orders' })).toThrow(/destination\.table.*needs \{table\}/);
+  expect(define({ table: 'orders', key: ['region', 'id'] })).not.toThrow();
+  expect(define({ table: 'all_{table}' })).not.toThrow();
+});
+
 test('a text hook is refused for a destination that takes rows', async () => {
   const destination = { type: 'postgres', url: 'postgres://127.0.0.1/unused' };
   const job = jobWith({ destination, hooks: hooksFile('export const text = () => "x";') });
