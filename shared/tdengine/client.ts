@@ -3,7 +3,7 @@ import { codeOf, FerryError } from '../errors.ts';
 import { HttpClient, readText } from '../http.ts';
 import { markSecret } from '../redact.ts';
 import { complaintIn, notUnderstood, refusal } from './errors.ts';
-import { type Envelope, type RawRow, ReplyScanner, textOf } from './reply.ts';
+import { type Envelope, escapeControls, type RawRow, ReplyScanner, textOf } from './reply.ts';
 import type { ConnectionSettings } from './settings.ts';
 
 export type Version = 2 | 3;
@@ -54,6 +54,11 @@ export class Client {
     return (await this.#collect(sql, signal)).rows;
   }
 
+  /** The result of a query that counts. Some servers give no row for 0. */
+  async count(sql: string, signal?: AbortSignal): Promise<number> {
+    return Number((await this.query(sql, signal))[0]?.[0] ?? 0);
+  }
+
   /** Each row by column name, as text. */
   async records(sql: string): Promise<Record<string, string>[]> {
     const { rows, envelope } = await this.#collect(sql);
@@ -77,7 +82,7 @@ export class Client {
       for await (const chunk of body) {
         const rows = scanner.push(decoder.decode(chunk, { stream: true }));
         if (scanner.isLost) throw notUnderstood(this.server);
-        if (rows.length > 0) yield rows;
+        if (rows.length > 0) yield this.#version === 2 ? rows.map(escapeControls) : rows;
       }
     } catch (cause) {
       if (codeOf(cause) !== 'ERR_ENCODING_INVALID_ENCODED_DATA') throw cause;

@@ -18,7 +18,14 @@ function classify(status: number, { code = 0, desc = '' }: Complaint): [ErrorKin
     return ['unavailable', "Look at the cluster's health. Nothing is lost: the work is done again."];
   }
   if (/permission denied|insufficient privilege/i.test(desc)) return ['refused', 'Grant the user this right.'];
-  if (/sync|leader|in progress|creating|conflict|killed|time ?out|schema is old|already exists/i.test(desc)) {
+  // Another worker may just have made it.
+  if (/already exists/i.test(desc)) {
+    return [
+      'transient',
+      'If it goes on, the name is taken by a plain table or under another super table. Use another database.',
+    ];
+  }
+  if (/sync|leader|in progress|creating|conflict|killed|time ?out|schema is old/i.test(desc)) {
     return ['transient', "If it goes on, look at the cluster's health."];
   }
   if (code === 0) return ['refused', 'Check that url leads to taosAdapter, usually on port 6041, with no redirect.'];

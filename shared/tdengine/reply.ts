@@ -78,6 +78,16 @@ function cellsAt(text: string, start: number): RawRow | undefined {
   return undefined;
 }
 
+// biome-ignore lint/suspicious/noControlCharactersInRegex: they are what it looks for
+const CONTROLS = /[\0-\x1f]/g;
+
+/** Version 2's own HTTP service leaves them bare in a string, where a line break would cut a record in two. */
+export function escapeControls(row: RawRow): RawRow {
+  return row.map((cell) =>
+    cell[0] === '"' ? cell.replace(CONTROLS, (one) => JSON.stringify(one).slice(1, -1)) : cell,
+  );
+}
+
 /** A string's text, or a number's digits. */
 export function textOf(cell: string | undefined = 'null'): string {
   return cell.startsWith('"') ? JSON.parse(cell) : cell;

@@ -83,7 +83,7 @@ export async function* readChildren(
   const isOld = (await client.version()) === 2;
   const from = `from ${client.table(table)}`;
   const counting = isOld ? `select count(tbname) ${from}` : `select count(*) from (select distinct tbname ${from})`;
-  const count = async (): Promise<number> => Number((await client.query(counting, signal))[0]?.[0] ?? 0);
+  const count = (): Promise<number> => client.count(counting, signal);
   const select = `select ${isOld ? '' : 'tags '}${selectList(client, [CHILD_NAME, ...tags])} ${from}`;
   yield* readCounted(client, client.stream(select, signal), await count(), count, `child tables of ${table}`);
 }

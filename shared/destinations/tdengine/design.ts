@@ -30,6 +30,8 @@ const isTime = ({ type }: Field): boolean => ['timestamp', 'local', 'date'].incl
 
 function typeFor(field: Field, role: Column['role']): Omit<Column, 'name' | 'role'> {
   const { type, native = '', precision = Infinity, scale = 0 } = field;
+  // The server allows only integers and VARCHAR in a composite key.
+  if (role === 'key' && type !== 'integer') return { type: 'VARCHAR', size: KEY_TEXT_BYTES };
   if (role === 'time' || isTime(field)) return { type: 'TIMESTAMP' };
   if (type === 'integer') return { type: /unsigned/i.test(native) ? 'BIGINT UNSIGNED' : 'BIGINT' };
   if (type === 'float') return { type: 'DOUBLE' };
@@ -37,7 +39,6 @@ function typeFor(field: Field, role: Column['role']): Omit<Column, 'name' | 'rol
   // A decimal that no DECIMAL column can hold keeps its digits as text.
   const fits = type === 'decimal' && role === 'value' && precision <= 38 && scale >= 0 && scale <= precision;
   if (fits) return { type: 'DECIMAL', size: precision, scale };
-  if (role === 'key') return { type: 'VARCHAR', size: KEY_TEXT_BYTES };
   return { type: /bytea|blob|binary/i.test(native) ? 'VARBINARY' : 'VARCHAR' };
 }
 

@@ -1,7 +1,7 @@
 import { quoteText } from '../../tdengine/client.ts';
 import { CHILD_NAME, type Column } from '../../tdengine/columns.ts';
 import { textOf } from '../../tdengine/reply.ts';
-import { selectList } from '../../tdengine/schema.ts';
+import { readCounted, selectList } from '../../tdengine/schema.ts';
 import { Misfit } from '../columns.ts';
 import type { ApplyOptions } from '../rows.ts';
 import { type Members, membersOf } from './lines.ts';
@@ -102,13 +102,16 @@ export class Load {
     const times = BigInt64Array.from(points.values(), ({ literals }) => BigInt(literals[0] as string)).sort();
     const tables = [...new Set(Array.from(points.values(), ({ table }) => table))];
     const time = client.quote(columns[0]?.name ?? '');
-    const select = `select ${selectList(client, [...columns, CHILD_NAME])} from ${client.table(name)}`;
+    const select = `select ${selectList(client, [...columns, CHILD_NAME])}`;
     const where = `where ${time} >= ${times[0]} and ${time} <= ${times.at(-1)}`;
     const read = target.reader(0);
     const found = new Map<Entry, Column[]>();
     for (let start = 0; start < tables.length; start += NAMES_PER_QUERY) {
       const names = tables.slice(start, start + NAMES_PER_QUERY).map(quoteText);
-      for await (const rows of client.stream(`${select} ${where}${isSuper ? ` and tbname in (${names})` : ''}`)) {
+      const from = `from ${client.table(name)} ${where}${isSuper ? ` and tbname in (${names})` : ''}`;
+      const count = (): Promise<number> => client.count(`select count(*) ${from}`);
+      const stream = client.stream(`${select} ${from}`);
+      for await (const rows of readCounted(client, stream, await count(), count, `points of ${name}`)) {
         for (const row of rows) {
           const literals = read(row);
           const entry = points.get(target.identify({ table: textOf(row.at(-1)), literals }));

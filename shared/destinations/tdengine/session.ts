@@ -30,6 +30,13 @@ const CARRIED: TableSchema = { sourceType: 'file', fields: [] };
 /** In the records of any other source, a field named like Ferry's own is just a field. */
 const LABELLING_SOURCES = ['tdengine', CARRIED.sourceType];
 
+function requireOwnKey(target: Target): void {
+  const { keyFields } = target.design;
+  if (keyFields.length > 0 && target.holds(keyFields)) return;
+  const message = `The primary key of "${target.name}" does not tell the carried records apart, so they could replace each other.`;
+  throw new FerryError('refused', message, { next: 'Name the fields that tell them apart in destination.key.' });
+}
+
 export class TdengineSession implements RowSession {
   readonly #client: Client;
   readonly #settings: TdengineSettings;
@@ -134,7 +141,9 @@ export class TdengineSession implements RowSession {
       names.get(json) ?? (names.set(json, this.#tableName(json ? textOf(json) : file.table)).get(json) as string);
     for (const members of records.filter((record) => record.has(SCHEMA_FIELD) && labelOf(record))) {
       const [name, schema] = [nameFor(labelOf(members)), JSON.parse(members.get(SCHEMA_FIELD) as string)];
-      targets.set(name, await open(name, designTable(this.#settings, schema)));
+      const target = await open(name, designTable(this.#settings, schema));
+      if (target && file.sourceType === CARRIED.sourceType && this.#trustsCarried) requireOwnKey(target);
+      targets.set(name, target);
     }
     const loads = new Map<Target, Load>();
     for (const [index, members] of records.entries()) {
@@ -147,13 +156,18 @@ export class TdengineSession implements RowSession {
       if (!target) continue;
       const key = this.#settings.key ?? file.key;
       const load =
-        loads.get(target) ?? new Load(target, schema === CARRIED || (key !== undefined && target.holds(key)));
+        loads.get(target) ?? new Load(target, key ? target.holds(key) : schema === CARRIED && this.#trustsCarried);
       loads.set(target, load);
       const series = label && members.get(SERIES_FIELD);
       if (label) members.delete(TABLE_FIELD);
       load.add(lines[index] as string, series ? membersOf(series) : members, Boolean(series));
     }
     return [...loads.values()];
+  }
+
+  /** Each carried table has a target of its own, whose key was checked when its schema line came. */
+  get #trustsCarried(): boolean {
+    return !this.#settings.key && this.#settings.table.includes('{table}');
   }
 
   async #find(name: string, design: Design): Promise<Target | undefined> {

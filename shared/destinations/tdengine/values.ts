@@ -4,6 +4,7 @@ import { quoteText } from '../../tdengine/client.ts';
 import { type Column, INTEGER_BITS, nanosPerTick, type Precision, spellType } from '../../tdengine/columns.ts';
 import { Misfit, placesOf } from '../columns.ts';
 import { toWellKnownText } from './geometry.ts';
+import { membersOf } from './lines.ts';
 
 // Turns a JSON value into a SQL literal, the same one for every spelling of the value. The server fails a whole
 // statement for one value that is too large, and rounds one that is too fine, so each is checked here.
@@ -11,13 +12,23 @@ import { toWellKnownText } from './geometry.ts';
 export type Literal = (json: string) => string;
 
 const HEX = /^\\x(?:[\da-f]{2})*$/i;
-const MAX_JSON_BYTES = 4096;
+const MAX_JSON_BYTES = 4095;
+/** The most that the server's parser takes of a text, with its quotes and escapes. */
+const MAX_LITERAL_BYTES = 65_530;
+/** The server refuses the subnormal numbers below it. */
+const MIN_DOUBLE = 2 ** -1022;
 const readTime = timeReader(undefined);
 
 const unquote = (json: string): string =>
   json[0] !== '"' ? json : json.includes('\\') ? JSON.parse(json) : json.slice(1, -1);
 
 type Refuse = (problem: string) => never;
+
+function quoted(text: string, refuse: Refuse): string {
+  const literal = quoteText(text);
+  const isLong = literal.length * 3 > MAX_LITERAL_BYTES && Buffer.byteLength(literal) > MAX_LITERAL_BYTES;
+  return isLong ? refuse(`takes up to ${MAX_LITERAL_BYTES} bytes of SQL text, escapes included`) : literal;
+}
 
 function integer({ type }: Column, refuse: Refuse): Literal {
   const bits = BigInt(INTEGER_BITS[type.replace(' UNSIGNED', '')] as number);
@@ -38,7 +49,8 @@ function integer({ type }: Column, refuse: Refuse): Literal {
 function float({ type }: Column, refuse: Refuse): Literal {
   return (text) => {
     const held = type === 'FLOAT' ? Math.fround(Number(text)) : Number(text);
-    if (!Number.isFinite(held)) refuse('takes a finite number in its range');
+    if (!Number.isFinite(held) || (held !== 0 && Math.abs(held) < MIN_DOUBLE))
+      refuse('takes a finite number in its range');
     if (`${held}` !== text) {
       const number = toDecimal(text) ?? refuse('takes a number');
       const rounded = held.toPrecision(Math.min(number.c.length, 100));
@@ -75,7 +87,7 @@ function characters({ type, size = MAX_JSON_BYTES }: Column, refuse: Refuse): Li
     const isShort = text.length * (type === 'NCHAR' ? 1 : 3) <= size;
     const length = isShort ? 0 : type === 'NCHAR' ? Array.from(text).length : Buffer.byteLength(text);
     if (length > size) refuse(`is too short for ${length} ${type === 'NCHAR' ? 'characters' : 'bytes'}`);
-    return quoteText(text);
+    return quoted(text, refuse);
   };
 }
 
@@ -83,20 +95,42 @@ function bytes({ type, size = 4 * 2 ** 20 }: Column, refuse: Refuse): Literal {
   return (text) => {
     const isHex = HEX.test(text);
     if (type === 'GEOMETRY' && !isHex) {
-      return /^(point|linestring|polygon)[-+\w\s.,()]+$/i.test(text) ? quoteText(text) : refuse('takes a 2D shape');
+      return /^(point|linestring|polygon)[-+\w\s.,()]+$/i.test(text)
+        ? quoted(text, refuse)
+        : refuse('takes a 2D shape');
     }
     const value = isHex ? Buffer.from(text.slice(2), 'hex') : Buffer.from(text);
     if (value.length > size) refuse(`is too short for ${value.length} bytes`);
-    if (type === 'GEOMETRY') return quoteText(toWellKnownText(value) ?? refuse('takes a 2D point, line or polygon'));
+    if (type === 'GEOMETRY')
+      return quoted(toWellKnownText(value) ?? refuse('takes a 2D point, line or polygon'), refuse);
     return value.length === 0 ? "''" : `'\\x${value.toString('hex')}'`;
   };
 }
 
+function isJson(text: string): boolean {
+  try {
+    return Boolean(JSON.parse(text));
+  } catch {
+    return false;
+  }
+}
+
 function jsonTag(column: Column, refuse: Refuse): Literal {
   const quote = characters(column, refuse);
+  const asDouble = float({ ...column, type: 'DOUBLE' }, refuse);
+  // Tags come with every point, and seldom differ from those of the one before.
+  let last: [text: string, literal: string] | undefined;
   return (text) => {
+    if (last?.[0] === text) return last[1];
     const isFlat = /^\{[^[{]*\}$/.test(text.replace(/"[^"\\]*(?:\\.[^"\\]*)*"/g, ''));
-    return isFlat ? quote(text) : refuse('takes an object with nothing nested in it');
+    if (!isFlat || !isJson(text)) refuse('takes an object with nothing nested in it');
+    // The server drops a member with no name, and keeps every number as a double.
+    for (const [name, json] of membersOf(text)) {
+      if (!/^[ -~]{1,256}$/.test(name)) refuse('takes names of 1 to 256 printable ASCII characters');
+      if (/^[-\d]/.test(json)) asDouble(json);
+    }
+    last = [text, quote(text)];
+    return last[1];
   };
 }
 

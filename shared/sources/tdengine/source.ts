@@ -1,5 +1,6 @@
 import pMap from 'p-map';
 import { fromNanos, toNanos } from '../../cursor.ts';
+import type { Finding } from '../../finding.ts';
 import type { Client } from '../../tdengine/client.ts';
 import { toField } from '../../tdengine/columns.ts';
 import { notUnderstood } from '../../tdengine/errors.ts';
@@ -20,6 +21,25 @@ async function horizonOf(table: Table, options: SourceOptions): Promise<Horizon>
   if (Number.isNaN(now)) throw notUnderstood(client.server);
   const end = new Date(now - (options.cursor?.endOffset ?? DEFAULT_END_OFFSET_MS));
   return { to: fromNanos(toNanos(end.toISOString()), 'timestamp') };
+}
+
+function warningsFor({ name, columns, cursor, time, isOld }: Table): Finding[] {
+  const warnings: Finding[] = [];
+  if (cursor && cursor !== time) {
+    warnings.push({
+      level: 'warning',
+      message: `The server finds points by "${time.name}" alone, so each run scans all of "${name}".`,
+      next: 'Leave cursor.field out, unless points come later than cursor.lookback.',
+    });
+  }
+  if (isOld && columns.some(({ type }) => type === 'FLOAT' || type === 'DOUBLE')) {
+    warnings.push({
+      level: 'warning',
+      message: `The HTTP service built into TDengine 2 rounds FLOAT to 5 decimal places and DOUBLE to 9, and "${name}" has such columns.`,
+      next: 'Make sure that url leads to taosAdapter, which sends every digit.',
+    });
+  }
+  return warnings;
 }
 
 export function sourceOn(client: Client, name: string, options: SourceOptions): Source {
@@ -50,7 +70,7 @@ export function sourceOn(client: Client, name: string, options: SourceOptions): 
       const { cursor } = await current();
       if (cursor?.role !== 'value') return 0;
       const where = `where ${client.quote(cursor.name)} is null`;
-      return Number((await client.query(`select count(*) from ${client.table(name)} ${where}`))[0]?.[0] ?? 0);
+      return client.count(`select count(*) from ${client.table(name)} ${where}`);
     },
     cut: async (scope, { records, limit }) => cutScope(await current(), scope, records, limit),
     async *read(scope, readOptions) {
@@ -66,14 +86,7 @@ export function sourceOn(client: Client, name: string, options: SourceOptions): 
       const table = await current();
       return pMap(scopes, (scope) => table.tally(scope), { concurrency: TALLIES_AT_ONCE });
     },
-    async check() {
-      const { cursor, time } = await current();
-      if (!cursor || cursor === time) return [];
-      const message = `The server finds points by "${time.name}" alone, so each run scans all of "${name}".`;
-      return [
-        { level: 'warning', message, next: 'Leave cursor.field out, unless points come later than cursor.lookback.' },
-      ];
-    },
+    check: async () => warningsFor(await current()),
     close: async () => {},
   };
 }

@@ -41,6 +41,62 @@ it('lets no record replace another where the table does not hold their key, yet 
   expect(await database.sorted('select volts, site from $.meters')).toEqual([1, 2, 3].map((n) => [`${n}`, null]));
 });
 
+it('lets no record replace another because the server ended its reply early', async () => {
+  const double = await ownDouble();
+  const database = await scratch('', double);
+  await database.sql(METERS);
+  const { apply } = await rig(database);
+  await apply([point(1)]);
+  double.intercept = (sql) => (sql.startsWith('select `ts`') ? 0 : undefined);
+  await expect(apply([point(1, { volts: 9 })], { seq: 2 })).rejects.toThrow('0 of the 1 points of meters');
+  expect(await database.sql('select volts from $.meters')).toEqual([['1']]);
+});
+
+it('lets no carried table replace the points of another that goes to the same table', async () => {
+  const database = await scratch();
+  await database.sql('create table $.meters (ts timestamp, volts int)');
+  const { apply, rejected } = await rig(database, { table: 'meters' });
+  const lines = ['a', 'b'].map((_table, volts) => ({ _table, ts: START, volts }));
+  await apply(lines, { sourceType: 'file', fields: [] });
+  expect(rejected).toMatchObject([{ reason: expect.stringContaining('overwrite') }]);
+});
+
+it('refuses carried records of another source whose key the table does not hold', async () => {
+  const { apply } = await rig(await scratch());
+  const fields = [field('at', 'timestamp', { cursor: true }), field('volts', 'integer')];
+  const lines = [
+    { _table: 'readings', _schema: { sourceType: 'postgres', fields } },
+    ...[1, 2].map((volts) => ({ _table: 'readings', at: START, volts })),
+  ];
+  await expect(apply(lines, { sourceType: 'file' })).rejects.toThrow('could replace each other');
+});
+
+it('rejects what the server could not parse or would change in a JSON tag, and keeps the rest', async () => {
+  const database = await scratch();
+  await database.sql(
+    'create stable $.meters (ts timestamp, d double, v varchar(40000), g geometry(20000)) tags (t json)',
+  );
+  const bad = [
+    '"d":5e-324',
+    `"v":"${'\\n'.repeat(33_000)}"`,
+    `"g":"linestring(${Array(1200).fill(`0.${'1'.repeat(30)} 0.${'1'.repeat(30)}`)})"`,
+    ...['{"é":1}', '{"":1}', '{"n":9007199254740993}', `{"a":"${'x'.repeat(4088)}"}`].map((tag) => `"t":${tag}`),
+  ];
+  const good = ['"d":2.2250738585072014e-308', `"v":"${'x'.repeat(40_000)}"`, '"t":{"n":0.1,"s":"9007199254740993"}'];
+  const { apply, rejected } = await rig(database);
+  await apply([...bad, ...good].map((pair, n) => `{"at":${START + n},"tbname":"d${n}",${pair}}`));
+  expect(rejected.map(({ reason }) => reason.slice(0, 3))).toEqual(bad.map((pair) => pair.slice(0, 3)));
+  expect(await database.sql('select count(*) from $.meters')).toEqual([[`${good.length}`]]);
+});
+
+it('gives a composite key a type that the server allows there', async () => {
+  const database = await scratch();
+  const fields = [field('at', 'timestamp', { key: 0 }), field('day', 'date', { key: 1 })];
+  const records = ['2026-01-01', '2026-01-02'].map((day) => ({ at: START, day }));
+  await (await rig(database)).apply(records, { fields, key: ['at', 'day'] });
+  expect(await database.sorted('select `day` from $.meters')).toEqual([['2026-01-01'], ['2026-01-02']]);
+});
+
 it('keeps statements under the limit, and finishes a file that failed half-way', async () => {
   const double = await ownDouble();
   const database = await scratch('', double);
@@ -102,7 +158,7 @@ it.each([
   [
     "precision 'us'",
     [METERS.replace('meters', 'other'), "create table $.d1 using $.other tags ('a', 1)"],
-    /already exists/,
+    /already exists.* another super table/,
   ],
 ])('refuses a target that does not match (%#)', async (options, statements, message) => {
   const [source, target] = [await scratch("precision 'us'"), await scratch(options)];
@@ -111,7 +167,7 @@ it.each([
   const { failures, exitCode } = await (
     await jobFor({ source: source.settings, destination: target.settings })
   ).attempt();
-  expect([exitCode, failures[0]?.message]).toEqual([1, expect.stringMatching(message)]);
+  expect([exitCode, `${failures[0]?.message} ${failures[0]?.next}`]).toEqual([1, expect.stringMatching(message)]);
 });
 
 it('makes a super table of SQL rows, and keeps those that share a time apart by their key', async () => {

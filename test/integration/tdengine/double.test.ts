@@ -5,6 +5,7 @@ import { METERS, START, scratch } from './support.ts';
 it('refuses what the SQL reference forbids', async () => {
   const { sql } = await scratch();
   await sql(METERS, "create table $.d1 using $.meters tags ('a', 1)");
+  await sql('create stable $.wide (ts timestamp, d double, v varchar(60000)) tags (info json)');
   for (const statement of [
     'select * from meters',
     'create table $.select (ts timestamp, v int)',
@@ -23,6 +24,9 @@ it('refuses what the SQL reference forbids', async () => {
     `insert into $.d1 values (${START}, 2147483648)`,
     "insert into $.d1 values ('1900-01-01T00:00:00Z', 1)",
     `insert into $.d1 values ${`(${START}, 1)`.repeat(60_000)}`,
+    `insert into $.w using $.wide tags (null) values (${START}, 5e-324, '')`,
+    `insert into $.w using $.wide tags (null) values (${START}, 1, '${'\\n'.repeat(40_000)}')`,
+    `create table $.w2 using $.wide tags ('{"é":1}')`,
     'delete from $.d1 where volts = 1',
   ]) {
     await expect(sql(statement), statement.slice(0, 80)).rejects.toThrow(/^0x/);

@@ -112,6 +112,23 @@ it("reads version 2 past that version's row limit, and gives what version 3 give
   expect(modern).toHaveLength(10_500 + 1 + 2 + 2);
 });
 
+it('escapes the control characters that version 2 sends bare, and warns that it rounds floats', async () => {
+  const double = await ownDouble();
+  const { settings, sql } = await scratch('', double);
+  await sql(
+    'create table $.meters (ts timestamp, note varchar(9), amps float)',
+    `insert into $.meters values (${START}, 'a\\nb\\t\u0001', null)`,
+  );
+  expect(await open(settings).source.check()).toEqual([]);
+  double.version = 2;
+  const job = await jobFor({ source: settings });
+  await job.run();
+  expect(job.lines()).toEqual(['{"ts":"2026-01-01T00:00:00Z","note":"a\\nb\\t\\u0001","amps":null}']);
+  expect(await open(settings).source.check()).toMatchObject([
+    { level: 'warning', message: expect.stringContaining('rounds') },
+  ]);
+});
+
 it('fails when a reply ends early as if all were well', async () => {
   const double = await ownDouble();
   const { source } = open((await meters(50, double)).settings);

@@ -28,5 +28,5 @@ async function fixture() {
   };
 }
 
-// A row holds 64 KB.
-sourceSuite('TDengine', fixture, awkwardNotes(63_000));
+// A text in a statement holds 64 KB, with its escapes.
+sourceSuite('TDengine', fixture, awkwardNotes(54_000));

@@ -16,6 +16,8 @@ export interface Token {
   kind: 'word' | 'quoted' | 'string' | 'number' | 'sign' | 'end';
   /** A word in lower case, or a name or string without its quotes and escapes. */
   text: string;
+  /** Of a string as it was written. */
+  bytes?: number;
 }
 
 const TOKEN =
@@ -63,7 +65,7 @@ export class Tokens {
     this.#at = TOKEN.lastIndex;
     if (word) this.next = { kind: 'word', text: word.toLowerCase() };
     else if (quoted !== undefined) this.next = { kind: 'quoted', text: quoted };
-    else if (string) this.next = { kind: 'string', text: unquote(string) };
+    else if (string) this.next = { kind: 'string', text: unquote(string), bytes: Buffer.byteLength(string) };
     else if (number) this.next = { kind: 'number', text: number };
     else this.next = { kind: sign ? 'sign' : 'end', text: sign ?? '' };
     return taken;

@@ -63,7 +63,9 @@ function toJsonTag(text: string): string | null {
   if (!isNested(value) || Array.isArray(value) || Object.values(value as object).some(isNested)) {
     fail(0x0216, 'syntax error (json error invalid value)');
   }
-  return Object.keys(value as object).length === 0 ? null : JSON.stringify(value);
+  const members = Object.entries(value as object).filter(([name]) => name !== '');
+  if (members.some(([name]) => !/^[ -~]{1,256}$/.test(name))) fail(0x0216, 'syntax error (json key not validate)');
+  return members.length === 0 ? null : JSON.stringify(Object.fromEntries(members));
 }
 
 /** `places` are the fraction digits of the database's times. */
@@ -80,6 +82,9 @@ export function toValue(token: Token, column: Column, places: number): Value {
     return kind === 'number' ? Number(text) !== 0 : /^(true|false)$/.test(text) ? text === 'true' : invalid();
   if (['VARCHAR', 'NCHAR', 'VARBINARY', 'BLOB', 'GEOMETRY', 'JSON'].includes(type)) {
     if (kind !== 'string') invalid();
+    // The parser's buffer holds one row, and quotes and escapes count. Only bytes bypass it.
+    if (!['VARBINARY', 'BLOB'].includes(type) && (token.bytes ?? 0) >= 65_531)
+      fail(0x0216, 'syntax error (too long string)');
     if (type === 'JSON') return within(toJsonTag(text), Buffer.byteLength(text));
     if (type === 'VARCHAR') return within(text, Buffer.byteLength(text));
     if (type === 'NCHAR') return within(text, Array.from(text).length);
@@ -105,6 +110,8 @@ export function toValue(token: Token, column: Column, places: number): Value {
     // A literal with no point or exponent is a BIGINT, and so has that range.
     const value = isWhole && Math.abs(Number(text)) > 2 ** 63 ? invalid() : Number(text);
     if (Math.abs(value) > (type === 'FLOAT' ? 3.4028234663852886e38 : Number.MAX_VALUE)) invalid();
+    // C's strtod reports a range error for a subnormal number.
+    if (value !== 0 && Math.abs(value) < 2 ** -1022) invalid();
     return type === 'FLOAT' ? Math.fround(value) : value;
   }
   const value = BigInt(isWhole ? text : Math.round(Number(text)));
@@ -129,6 +136,9 @@ export function toJson(value: Value, { type }: Column, places: number, dialect: 
     return dialect === 'v3' ? `"${text}Z"` : `"${text.replace('T', ' ')}"`;
   }
   if (type === 'BOOL' && dialect !== 'v3') return value ? '1' : '0';
+  // Version 2's own HTTP service rounds floats, and escapes only quotes and backslashes.
+  if (dialect !== 'v3' && typeof value === 'number') return value.toFixed(type === 'FLOAT' ? 5 : 9);
+  if (dialect !== 'v3' && typeof value === 'string' && type !== 'JSON') return `"${value.replace(/["\\]/g, '\\$&')}"`;
   if (Object.is(value, -0)) return '-0';
   if (type === 'FLOAT') {
     for (let digits = 1; ; digits++) {
