@@ -17,6 +17,8 @@ const SPATIAL = /^(geom|(multi)?(point|linestring|polygon))/;
 const BYTES: Record<string, number> = { tinyint: 1, smallint: 2, year: 2, mediumint: 3, int: 4, integer: 4 };
 
 export function portable({ type, native: spelled = '' }: Field, sourceType: string): Portable {
+  // A log's types are those of one window, and the table must hold the numbers of all later ones.
+  if (sourceType === 'file' && spelled === 'number') return { type: 'decimal' };
   const native = spelled.toLowerCase();
   const [, name = '', length] = /^([a-z ]*[a-z])(?:\((\d+)\))?/.exec(native.replace(' unsigned', '')) ?? [];
   if (type === 'integer') {

@@ -1,6 +1,7 @@
 import type { Batch } from '../../batch.ts';
 import { FerryError } from '../../errors.ts';
 import type { Field } from '../source.ts';
+import { kindOf, markLongNumbers, numberType } from './numbers.ts';
 
 const MAX_FIELDS = 10_000;
 const MAX_DEPTH = 20;
@@ -11,6 +12,8 @@ interface Seen {
   path: string[];
   /** Of its values, other than objects and null. */
   type: Field['type'] | undefined;
+  /** The kinds of its numbers. */
+  numbers: number;
   hadValue: boolean;
   /** Once it has been an object. */
   inside: Map<string, Seen> | undefined;
@@ -21,12 +24,18 @@ interface Seen {
 const isInMixed = ({ parent }: Seen): boolean =>
   parent !== undefined && (parent.type !== undefined || isInMixed(parent));
 
+function toField({ path, type = 'json', numbers, inside }: Seen): Field {
+  if (inside) return { path, type: 'json' };
+  return type === 'decimal' ? { path, type: numberType(numbers), native: 'number' } : { path, type };
+}
+
 /** The leaves that these JSON records have, in the order in which they first appear. */
 export async function fieldsIn(batches: AsyncIterable<Batch>): Promise<Field[]> {
   const leaves: Seen[] = [];
   const named = (path: string[], parent?: Seen): Seen => ({
     path,
     type: undefined,
+    numbers: 0,
     hadValue: false,
     inside: undefined,
     parent,
@@ -47,6 +56,7 @@ export async function fieldsIn(batches: AsyncIterable<Batch>): Promise<Field[]> 
       }
       if (!seen.hadValue) leaves.push(seen);
       seen.hadValue = true;
+      if (typeof value === 'number') seen.numbers |= kindOf(value);
       const type = value === null ? undefined : (TYPES[typeof value] ?? 'json');
       if (type && seen.type !== type) seen.type = seen.type ? 'json' : type;
     }
@@ -54,15 +64,15 @@ export async function fieldsIn(batches: AsyncIterable<Batch>): Promise<Field[]> 
 
   const root = named([]);
   for await (const { records } of batches) {
-    for (let index = 0; index < records.ends.length; index++)
-      visit(JSON.parse(records.bytes.toString('utf8', records.ends[index - 1] ?? 0, records.ends[index])), root);
+    const lines = markLongNumbers(records.bytes.toString('utf8', 0, records.ends[records.ends.length - 1] ?? 0)).split(
+      '\n',
+    );
+    for (const line of lines) if (line) visit(JSON.parse(line), root);
     if (leaves.length > MAX_FIELDS) {
       throw new FerryError('refused', `The lines have more than ${MAX_FIELDS} different fields.`, {
         next: 'Send them as files.format: jsonl, with no columns.',
       });
     }
   }
-  return leaves
-    .filter((leaf) => (leaf.type || !leaf.inside) && !isInMixed(leaf))
-    .map(({ path, type = 'json', inside }) => ({ path, type: inside ? 'json' : type }));
+  return leaves.filter((leaf) => (leaf.type || !leaf.inside) && !isInMixed(leaf)).map(toField);
 }
