@@ -1,5 +1,6 @@
 import http, { type IncomingMessage, type OutgoingHttpHeaders } from 'node:http';
 import https from 'node:https';
+import type { Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { codeOf, type ErrorKind, FerryError, messageOf } from './errors.ts';
 
@@ -46,15 +47,15 @@ export class HttpClient {
     const [protocol, agent] = url.protocol === 'https:' ? [https, this.#secure] : [http, this.#plain];
     return new Promise((resolve, reject) => {
       const request = protocol.request(url, { method, headers, agent, signal, timeout: this.#stallTimeout });
-      const onTimeout = (): unknown => request.destroy(this.#stall(request.socket?.connecting));
+      const onTimeout = (): unknown => request.destroy(stall(this.#stallTimeout, request.socket?.connecting));
       request.on('timeout', onTimeout);
-      request.on('error', (error) => reject(signal?.aborted ? signal.reason : connectionFailure(url, error)));
+      request.on('error', (error) => reject(signal?.aborted ? signal.reason : connectionFailure(url.host, error)));
       request.on('response', (response) => {
         request.off('timeout', onTimeout);
         resolve({
           status: response.statusCode ?? 0,
           headers: response.headers,
-          body: this.#read(url, response, signal),
+          body: readBody(response, url.host, this.#stallTimeout, signal),
         });
       });
       if (body === undefined || Buffer.isBuffer(body)) request.end(body);
@@ -67,27 +68,36 @@ export class HttpClient {
     this.#plain.destroy();
     this.#secure.destroy();
   }
+}
 
-  #stall(connecting = false): Error {
-    const error = new Error(`no answer for ${this.#stallTimeout / 1000}s (stallTimeout)`);
-    return Object.assign(error, { syscall: connecting ? 'connect' : 'read' });
-  }
+export function stall(limit: number, connecting = false): Error {
+  const error = new Error(`no answer for ${limit / 1000}s (stallTimeout)`);
+  return Object.assign(error, { syscall: connecting ? 'connect' : 'read' });
+}
 
-  /** The stall limit runs only while bytes are waited for, so a slow reader does not trip it. */
-  async *#read(url: URL, response: IncomingMessage, signal: AbortSignal | undefined): AsyncIterable<Buffer> {
-    const watch = (): NodeJS.Timeout => setTimeout(() => response.destroy(this.#stall()), this.#stallTimeout);
-    let timer = watch();
-    try {
-      for await (const chunk of response) {
-        clearTimeout(timer);
-        yield chunk;
-        timer = watch();
-      }
-    } catch (error) {
-      throw signal?.aborted ? signal.reason : connectionFailure(url, error);
-    } finally {
-      clearTimeout(timer);
+/** Only time spent waiting for the server counts as a stall: the reader may take as long as it likes. */
+export async function* readBody(
+  body: Readable,
+  server: string,
+  stallTimeout: number,
+  signal: AbortSignal | undefined,
+): AsyncGenerator<Buffer> {
+  let waiting = true;
+  const timer = setTimeout(() => waiting && body.destroy(stall(stallTimeout)), stallTimeout);
+  // A reply that is given up half-read must not keep the process alive.
+  timer.unref();
+  try {
+    for await (const chunk of body) {
+      waiting = false;
+      yield chunk;
+      waiting = true;
+      timer.refresh();
     }
+  } catch (error) {
+    signal?.throwIfAborted();
+    throw connectionFailure(server, error);
+  } finally {
+    clearTimeout(timer);
   }
 }
 
@@ -112,23 +122,33 @@ export async function readText(body: AsyncIterable<Buffer>, maxBytes = 65_536): 
   return Buffer.concat(chunks).toString();
 }
 
-function connectionFailure({ host }: URL, cause: unknown): FerryError {
-  const reason = messageOf(cause).trim();
+const UNREACHED = /^(connect )?ETIMEDOUT|ECONNREFUSED|ENOTFOUND|EAI_AGAIN|EHOSTUNREACH|ENETUNREACH/;
+
+/** It goes by the wording too, since the search client passes on no more of an error than that. */
+export function connectionFailure(server: string, cause: unknown): FerryError {
+  // Such a message is empty when every address of a host refuses.
+  const reason =
+    messageOf(cause)
+      .replace(/ - Local: .*/, '')
+      .trim() || 'ECONNREFUSED';
   const failure = (kind: ErrorKind, what: string, next: string): FerryError =>
-    new FerryError(kind, `${what} ${host}: ${reason}`, { next, cause });
+    new FerryError(kind, `${what} ${server}: ${reason}`, { next, cause });
   const { syscall } = cause as NodeJS.ErrnoException;
-  const code = String(codeOf(cause));
   if (/certificate|altnames/i.test(reason)) {
     return failure('refused', 'Cannot trust', 'Set ca to the authority that signed it, and use a host that it names.');
   }
-  if (/EPROTO|SSL/.test(code)) return failure('refused', 'Cannot speak TLS with', 'Check whether url needs http://.');
-  if (code.startsWith('HPE_')) return failure('refused', 'Cannot speak HTTP with', "Use the server's HTTP port.");
-  if (syscall === 'connect' || syscall === 'getaddrinfo' || cause instanceof AggregateError) {
+  if (/EPROTO|SSL/.test(`${codeOf(cause)} ${reason}`))
+    return failure('refused', 'Cannot speak TLS with', 'Check whether url needs http://.');
+  if (reason.includes('Parse Error'))
+    return failure('refused', 'Cannot speak HTTP with', "Use the server's HTTP port.");
+  if (syscall === 'connect' || syscall === 'getaddrinfo' || cause instanceof AggregateError || UNREACHED.test(reason)) {
     return failure('unavailable', 'Cannot reach', 'Check url, and that the server is running.');
   }
   return failure(
     'transient',
     'Lost the connection to',
-    'If it goes on, check the network and whether url needs https://.',
+    reason.endsWith('(stallTimeout)')
+      ? 'Check the network and the load on the server, or raise stallTimeout.'
+      : 'If it goes on, check the network and whether url needs https://.',
   );
 }

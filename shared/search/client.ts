@@ -4,17 +4,9 @@ import { PassThrough, pipeline } from 'node:stream';
 import { buffer } from 'node:stream/consumers';
 import { isInteger, isSafeNumber, parse, stringify } from 'lossless-json';
 import pRetry from 'p-retry';
-import { FerryError } from '../errors.ts';
+import { connectionFailure, readBody, stall } from '../http.ts';
 import { type Connection, createConnection } from './connection.ts';
-import {
-  causeIn,
-  connectionFailure,
-  notUnderstood,
-  type Outcome,
-  Overloaded,
-  refusal,
-  requireComplete,
-} from './errors.ts';
+import { causeIn, notUnderstood, type Outcome, Overloaded, refusal, requireComplete } from './errors.ts';
 import { addressOf, type ConnectionSettings } from './settings.ts';
 import { createSignIn, type SignIn } from './sign-in.ts';
 
@@ -122,7 +114,8 @@ export class SearchClient {
       return body as IncomingMessage;
     } catch (error) {
       signal?.throwIfAborted();
-      throw (error as Error).name === 'TimeoutError' ? this.#stalled() : connectionFailure(this.server, error);
+      const isStall = (error as Error).name === 'TimeoutError';
+      throw connectionFailure(this.server, isStall ? stall(this.#settings.stallTimeout) : error);
     }
   }
 
@@ -130,33 +123,6 @@ export class SearchClient {
     // In object mode the chunks come out as they went in, rather than copied into one.
     const ahead = new PassThrough({ writableHighWaterMark: READ_AHEAD_BYTES, readableObjectMode: true, signal });
     pipeline(response, ahead, () => {});
-    return this.#watch(ahead, signal);
-  }
-
-  /** Only time spent waiting for the server counts as a stall: the reader may take as long as it likes. */
-  async *#watch(body: PassThrough, signal: AbortSignal | undefined): AsyncGenerator<Buffer> {
-    let waiting = true;
-    const timer = setTimeout(() => waiting && body.destroy(this.#stalled()), this.#settings.stallTimeout);
-    // A reply that is given up half-read must not keep the process alive.
-    timer.unref();
-    try {
-      for await (const chunk of body) {
-        waiting = false;
-        yield chunk;
-        waiting = true;
-        timer.refresh();
-      }
-    } catch (error) {
-      signal?.throwIfAborted();
-      throw connectionFailure(this.server, error);
-    } finally {
-      clearTimeout(timer);
-    }
-  }
-
-  #stalled(): FerryError {
-    return new FerryError('transient', `${this.server} sent nothing for ${this.#settings.stallTimeout / 1000} s.`, {
-      next: 'Check the network and the load on the cluster, or raise stallTimeout.',
-    });
+    return readBody(ahead, this.server, this.#settings.stallTimeout, signal);
   }
 }

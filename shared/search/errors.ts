@@ -1,5 +1,5 @@
 import type { estypes } from '@elastic/elasticsearch';
-import { type ErrorKind, FerryError, messageOf } from '../errors.ts';
+import { type ErrorKind, FerryError } from '../errors.ts';
 
 /** The server answered 429: the request did nothing, and may be sent again after a wait. */
 export class Overloaded extends FerryError {}
@@ -62,28 +62,6 @@ export function causeIn(body: string): Cause {
   } catch {
     return body.replace(/(<[^>]*>|\s)+/g, ' ').trim() || undefined;
   }
-}
-
-export function connectionFailure(server: string, cause: unknown): FerryError {
-  if (cause instanceof FerryError) return cause;
-  // The client passes on only the message, which is empty when every address of a host refuses.
-  const reason = messageOf(cause).replace(/ - Local: .*/, '') || 'ECONNREFUSED';
-  const failure = (kind: ErrorKind, what: string, next: string): FerryError =>
-    new FerryError(kind, `${what} ${server}: ${reason.trim()}`, { next, cause });
-  if (/certificate|altnames/i.test(reason)) {
-    return failure('refused', 'Cannot trust', 'Set ca to the authority that signed it, and use a host that it names.');
-  }
-  if (/EPROTO|SSL/.test(reason)) return failure('refused', 'Cannot speak TLS with', 'Check whether url needs http://.');
-  if (/Parse Error/.test(reason))
-    return failure('refused', 'Cannot speak HTTP with', 'Use the HTTP port, usually 9200.');
-  if (/^(connect )?ETIMEDOUT|ECONNREFUSED|ENOTFOUND|EAI_AGAIN|EHOSTUNREACH|ENETUNREACH/.test(reason)) {
-    return failure('unavailable', 'Cannot reach', 'Check url, and that the cluster is running.');
-  }
-  return failure(
-    'transient',
-    'Lost the connection to',
-    'If it goes on, check the network and whether url needs https://.',
-  );
 }
 
 export function notUnderstood(server: string, cause?: unknown): FerryError {

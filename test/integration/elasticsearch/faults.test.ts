@@ -43,13 +43,13 @@ describe.each([1, 3])('a fault on page %i fails the read, and the page is not as
 
 test.each([
   ['is dropped', (_, response) => void response.destroy(), 'Lost the connection'],
-  ['never comes', () => undefined, 'sent nothing'],
-  ['stops half-way', (text, response) => void response.write(text.slice(0, 100)), 'sent nothing'],
+  ['never comes', () => undefined, 'no answer for 2s'],
+  ['stops half-way', (text, response) => void response.write(text.slice(0, 100)), 'no answer for 2s'],
   ['is a 429', (_, response) => overloaded(response), '429'],
 ])('a read fails when the reply to page 3 %s', async (_, damage, message) => {
   const { relay, source } = await through(
     async ({ page, forward, response }) => (page === 3 ? damage(await forward(), response) : forward()),
-    { stallTimeout: message === 'sent nothing' ? '2s' : '1m' },
+    { stallTimeout: message === 'no answer for 2s' ? '2s' : '1m' },
   );
   await expect(drain(source)).rejects.toThrow(message);
   expect(relay.pages()).toHaveLength(3);
