@@ -14,6 +14,27 @@ function listOf(outcome: unknown, given: unknown): unknown[] {
   return outcome === undefined ? [given] : outcome === null ? [] : Array.isArray(outcome) ? outcome : [outcome];
 }
 
+/** `given` is the list that the batch hook had, and may have changed. One that it only sorted changes nothing. */
+function outcomesOf(returned: unknown, given: Row[], records: Row[]): unknown[] {
+  const outcomes = returned ?? given;
+  if (!Array.isArray(outcomes) || outcomes.length !== records.length) {
+    const got = Array.isArray(outcomes) ? `${outcomes.length} outcomes` : 'no list';
+    const did = outcomes === returned ? 'returned' : 'left';
+    throw new FerryError('refused', `The batch hook ${did} ${got} for ${records.length} records.`, {
+      next: 'Return one for each record, as records.map() does: null drops a record, and a list multiplies it.',
+    });
+  }
+  if (outcomes.some((outcome) => outcome instanceof Promise)) {
+    for (const outcome of outcomes) Promise.resolve(outcome).catch(() => {});
+    throw new FerryError('refused', 'The batch hook gave a list of promises.', {
+      next: 'Return Promise.all() of that list.',
+    });
+  }
+  if (outcomes === returned || given.every((one, index) => one === records[index])) return outcomes;
+  const left = new Set(given);
+  return records.every((record) => left.has(record)) ? records : given;
+}
+
 /** Calls the hooks that see records, and tells a bad record from an outage or a broken hook. */
 export class RecordHooks {
   private readonly context: HookContext;
@@ -67,11 +88,13 @@ export class RecordHooks {
   /** If the hook throws, it gets each half afresh, until the records at fault stand alone. */
   async batch(nodes: Node[]): Promise<Result[]> {
     let records: Row[];
-    let outcomes: unknown;
+    let given: Row[];
+    let returned: unknown;
     this.outage = undefined;
     try {
       records = nodes.map(toValue) as Row[];
-      outcomes = (await this.hooks.batch?.([...records], this.context)) ?? records;
+      given = [...records];
+      returned = await this.hooks.batch?.(given, this.context);
     } catch (error) {
       const bad = this.blame('batch', error);
       if (nodes.length === 1) return [bad];
@@ -80,12 +103,7 @@ export class RecordHooks {
       if (this.job.onBadRecord === 'fail' && first.some((result) => result instanceof BadRecord)) return first;
       return [...first, ...(await this.batch(nodes.slice(half)))];
     }
-    if (!Array.isArray(outcomes) || outcomes.length !== nodes.length) {
-      const got = Array.isArray(outcomes) ? `${outcomes.length} outcomes` : 'no list';
-      throw new FerryError('refused', `The batch hook returned ${got} for ${nodes.length} records.`, {
-        next: 'Return one for each record, as records.map() does: null drops a record, and a list multiplies it.',
-      });
-    }
+    const outcomes = outcomesOf(returned, given, records);
     return records.map((record, index) => listOf(outcomes[index], record));
   }
 

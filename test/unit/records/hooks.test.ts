@@ -104,8 +104,22 @@ test.each([
   ['export const record = () => misspelt;', /misspelt is not defined/],
   ['export const record = (r, { asset }) => asset("geo");', /"geo", which is not under "assets"/],
   ['export const batch = (all) => all.slice(1);', /returned 1 outcomes for 2 records/],
+  ['export const batch = (all) => { all.pop(); };', /left 1 outcomes for 2 records/],
+  ['export const batch = (all) => all.map(async (r) => r);', /a list of promises/],
 ])('%s is no fault of the record, and is never quarantined', async (code, message) => {
   await expect(change(quarantining(code), numbered(2))).rejects.toThrow(message);
+});
+
+test.each([
+  ['all[0] = { n: "hidden" }; all[1] = null;', ['{"n":"hidden"}', '{"n":2}'], ['k0', 'k2']],
+  ['all.reverse();', numbered(3), ['k0', 'k1', 'k2']],
+])('a batch hook changes its list in place: %s', async (body, expected, keys) => {
+  const { lines, batch } = await change(
+    { hooks: hooksFile(`export const batch = (all) => { ${body} };`) },
+    numbered(3),
+  );
+  expect(lines).toEqual(expected);
+  expect(lines.map((_, index) => describeKey(batch.keys, index))).toEqual(keys);
 });
 
 test('hooks see the record after the transform', async () => {
