@@ -1,15 +1,8 @@
 import { toFailure } from '../errors.ts';
 import { type Placeholder, placeholdersOf } from '../template.ts';
+import { columnDateMistake, datePatternMistake, parseMistake } from './date-patterns.ts';
 import type { ColumnSettings, Content } from './settings.ts';
-import {
-  datePatternMistake,
-  ENCODINGS,
-  encodingNamed,
-  listedColumns,
-  NUMBER_PATTERN,
-  typeNamed,
-  WIDTH,
-} from './spellings.ts';
+import { ENCODINGS, encodingNamed, listedColumns, NUMBER_PATTERN, typeNamed, WIDTH } from './spellings.ts';
 
 interface Mistake {
   path: string[];
@@ -73,7 +66,7 @@ function inFrame(template: string | undefined, own: string[]): string | undefine
 
 function inLine({ format }: Placeholder): string | undefined {
   if (format === undefined || WIDTH.test(format) || NUMBER_PATTERN.test(format)) return undefined;
-  return /^[-+#,.\d]*$/.test(format) ? `"${format}" ${NUMBER_HELP}` : datePatternMistake(format);
+  return /^[-+#,.\d]*$/.test(format) ? `"${format}" ${NUMBER_HELP}` : columnDateMistake(format);
 }
 
 function checkColumn(column: ColumnSettings, index: number, all: ColumnSettings[], files: Content): Check[] {
@@ -86,10 +79,10 @@ function checkColumn(column: ColumnSettings, index: number, all: ColumnSettings[
     ['title', repeated && byName && `Two columns are called "${title}". Give one another title.`],
     ['width', files.format === 'fixed' && !column.width && `Give "${title}" a width: { field: ${title}, width: 10 }.`],
     ['pad', pad && !/^[ -~]$/.test(pad) && 'Give one ASCII character, such as "0".'],
-    ['date', date && (number ? 'A column is a date or a number, not both.' : datePatternMistake(date))],
+    ['date', date && (number ? 'A column is a date or a number, not both.' : columnDateMistake(date))],
     ['number', number && !NUMBER_PATTERN.test(number) && `"${number}" ${NUMBER_HELP}`],
     ['decimalMark', column.decimalMark && !number && 'This needs a number pattern too, such as number: "0.00".'],
-    ['parse', parse && !/^epoch(Millis|Seconds)$/.test(parse) && datePatternMistake(parse)],
+    ['parse', parse && parseMistake(parse)],
     ['parse', parse && !date && files.format !== 'parquet' && 'This needs a date pattern to write the time in.'],
     [
       'type',

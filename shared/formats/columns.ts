@@ -20,6 +20,14 @@ export interface Cell {
 const LONE_SURROGATE = /\p{Surrogate}/u;
 const nameOf = (field: Field): string => field.path.join('.');
 
+function defaultOf({ default: value, number }: ColumnSettings): Cell | undefined {
+  if (value === undefined || value === null) return undefined;
+  const text = String(value);
+  // A job file keeps 0.00 as text, for the sake of its spelling.
+  if (typeof value === 'number' || (number && /^-?\d+\.\d+$/.test(text))) return { kind: 'number', text };
+  return { kind: typeof value === 'string' ? 'text' : 'boolean', text };
+}
+
 /** One column of the record that its table's picker read last. */
 export class Column {
   readonly settings: ColumnSettings;
@@ -32,6 +40,7 @@ export class Column {
   readonly verbatim: boolean;
   readonly clock: Clock;
   private readonly picker: Picker;
+  private readonly fallback: Cell | undefined;
   private readonly readTime: (text: string) => Time | undefined;
   private readonly spellTime: ((time: Time) => string) | undefined;
 
@@ -44,6 +53,7 @@ export class Column {
     this.verbatim = !settings.number && !settings.date;
     this.clock = clock;
     this.picker = picker;
+    this.fallback = defaultOf(settings);
     this.readTime = timeReader(settings.parse);
     this.spellTime = settings.date ? clock.formatter(settings.date) : undefined;
   }
@@ -75,7 +85,7 @@ export class Column {
   /** The value as it is written. */
   cell(): Cell | undefined {
     const stored = this.stored();
-    const cell = stored ?? this.fallback();
+    const cell = stored ?? this.fallback;
     if (!cell || this.verbatim) return cell;
     // A default such as "N/A" is meant as it stands.
     if (this.number && (stored || cell.kind === 'number')) {
@@ -86,7 +96,7 @@ export class Column {
 
   /** The value where it is a number: the record's, or a default that is one. */
   numeric(): Cell | undefined {
-    return this.stored() ?? (typeof this.settings.default === 'number' ? this.fallback() : undefined);
+    return this.stored() ?? (this.fallback?.kind === 'number' ? this.fallback : undefined);
   }
 
   decimal({ text }: Cell): Big {
@@ -99,13 +109,6 @@ export class Column {
       this.readTime(text) ??
       this.refuse(parse ? `is not a time spelled ${parse}` : "is not an ISO 8601 time; set the column's parse key")
     );
-  }
-
-  private fallback(): Cell | undefined {
-    const value = this.settings.default;
-    if (value === undefined || value === null) return undefined;
-    const kind = typeof value === 'string' ? 'text' : typeof value === 'number' ? 'number' : 'boolean';
-    return { kind, text: String(value) };
   }
 }
 

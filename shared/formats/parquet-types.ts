@@ -1,9 +1,13 @@
+import type Big from 'big.js';
 import type { SchemaElement } from 'hyparquet-writer';
 import type { Cell, Column } from './columns.ts';
+import { toDecimal } from './numbers.ts';
 import { type ColumnType, typeNamed } from './spellings.ts';
 
 const DAY = 86_400_000;
 const MAX_DECIMAL_DIGITS = 38;
+/** Up to this many digits, a double holds any decimal. */
+const DOUBLE_DIGITS = 15;
 const ADVICE = "; set the column's type";
 
 /** A checked value. Text stands for its UTF-8 bytes. */
@@ -51,13 +55,25 @@ function decimal(column: Column, precision: number, scale: number): ParquetType 
   };
 }
 
+/** Whether the nearest double, printed to as many digits as `exact` has, gives `exact` again. */
+function holdsAsDouble(exact: Big): boolean {
+  const value = Number(exact.toString());
+  return Number.isFinite(value) && exact.c.length <= 100 && exact.eq(value.toPrecision(exact.c.length));
+}
+
 function float(column: Column): ParquetType {
+  // A table's float was a double to begin with.
+  const isDouble = column.verbatim && column.field?.type === 'float' && column.field.native !== undefined;
   return {
     element: { type: 'DOUBLE' },
-    convert: ({ text }) =>
-      text.trim() && (text === 'NaN' || !Number.isNaN(Number(text)))
-        ? Number(text)
-        : column.refuse(`is not a number${ADVICE}`),
+    convert({ kind, text }): number {
+      const value = Number(text);
+      const size = Math.abs(value);
+      const isShort = kind === 'number' && text.length <= DOUBLE_DIGITS && size > 1e-15 && size < 1e15;
+      if (isShort || (isDouble && kind === 'number') || String(value) === text) return value;
+      const exact = toDecimal(text) ?? column.refuse(`is not a number${ADVICE}`);
+      return holdsAsDouble(exact) ? value : column.refuse(`would be rounded as a float${ADVICE}`);
+    },
   };
 }
 

@@ -22,14 +22,6 @@ export function encodingNamed(name: string): string | undefined {
 export const NUMBER_PATTERN = /^(\+?)(#,##)?(0{1,40})(?:\.(0{1,40}))?$/;
 export const WIDTH = /^[1-9]\d{0,2}$/;
 
-export function datePatternMistake(pattern: string): string | undefined {
-  const letters = pattern.replace(/'[^']*'/g, '');
-  if (/Y|DD/.test(letters)) return `In "${pattern}", write yyyy for the year and dd for the day.`;
-  if (letters.includes('T')) return `In "${pattern}", put the T in single quotes: 'T'.`;
-  if (letters.includes('h') && !letters.includes('a')) return `In "${pattern}", write HH for the hour, or add a.`;
-  return /[yMdHhms]/.test(letters) ? undefined : `"${pattern}" is not a date pattern such as yyyyMMddHHmmss.`;
-}
-
 export type ColumnType = Omit<Field, 'path'>;
 
 export function typeNamed(name: string): ColumnType | undefined {

@@ -2,6 +2,7 @@ import { posix } from 'node:path';
 import { DateTime } from 'luxon';
 import { fileSettings } from '../destinations/registry.ts';
 import { FerryError, toFailure } from '../errors.ts';
+import { slipIn } from '../formats/date-patterns.ts';
 import type { WindowInfo } from '../formats/output.ts';
 import { extensionOf } from '../formats/settings.ts';
 import { windowValue } from '../formats/window-values.ts';
@@ -62,8 +63,8 @@ function mistakeIn(
     }
     if (format === undefined) continue;
     if (name === 'time' || name === 'from' || name === 'to') {
-      if (/Y|DD/.test(format.replace(/'[^']*'/g, '')))
-        return `In {${name}:${format}}, write yyyy for the year and dd for the day.`;
+      const slip = slipIn(format);
+      if (slip) return slip;
     } else if (!/^\d\d?$/.test(format)) return `{${name}:${format}} takes a width to pad to, such as {${name}:6}.`;
   }
   const literal = renderTemplate(template, () => 'x');

@@ -96,7 +96,17 @@ function checkPair(job: z.output<typeof jobSchema>): Issue[] {
   return rules.filter(([, broken]) => broken).map(([key, , message]) => ({ path: ['destination', key], message }));
 }
 
+/** A table's own keys follow the rules for the job's. */
+function checkTables(job: z.output<typeof jobSchema>): Issue[] {
+  const tables = ('tables' in job.source && job.source.tables) || [];
+  return tables.flatMap(({ transform, cursor }, index) => {
+    const start = typeof cursor === 'object' && 'start' in cursor ? cursor.start : undefined;
+    const issues = [...checkRecords({ ...job, transform }), ...checkStart(start)];
+    return issues.map(({ path, message }) => ({ path: ['source', 'tables', index, ...path], message }));
+  });
+}
+
 /** Rules that need all sections to be sound, such as which source goes with which destination. */
 export function checkWhole(job: z.output<typeof jobSchema>): Issue[] {
-  return [checkRecords, checkFileKeys, checkInPlace, checkPair].flatMap((check) => check(job));
+  return [checkRecords, checkTables, checkFileKeys, checkInPlace, checkPair].flatMap((check) => check(job));
 }

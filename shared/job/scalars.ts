@@ -27,6 +27,7 @@ export function readScalar(text: string, quoted: boolean, form: Form): unknown {
   if (branchesOf(form).some((branch) => branch.type === 'string' && choicesOf(branch).length === 0)) {
     // Where text will do, a number or flag is read as one only if that keeps its spelling.
     const value = quoted ? text : readJson(text);
+    if (text === 'null' && value === null && types.includes('null')) return null;
     const type = Number.isInteger(value) && types.includes('integer') ? 'integer' : typeof value;
     return types.includes(type) && String(value) === text ? value : text;
   }

@@ -145,7 +145,10 @@ export function shape({ tree, directory }: JobFile, lookup: Lookup | undefined):
         return [];
       }
       const value = walk(child, expected === true ? ANY : expected, [...path, key]);
-      return value === undefined ? [] : [[key, value]];
+      if (value !== undefined) return [[key, value]];
+      // Below a section, a name of the user's choosing says something by itself, as a field under `mask` does.
+      const isName = path.length > 1 && expected === other && expected !== true;
+      return isName ? [[key, expected.type === 'object' ? {} : null]] : [];
     });
     return Object.fromEntries(entries);
   }

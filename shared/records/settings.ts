@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { toFailure } from '../errors.ts';
+import { slipIn } from '../formats/date-patterns.ts';
 import { flag, integer, json, path, secret, text } from '../job/values.ts';
 import type { Json } from '../json.ts';
 import { postgresConnectionKeys } from '../postgres/settings.ts';
@@ -76,7 +77,8 @@ function mistakeInValue(value: Json, hasHooks: boolean): string | undefined {
   }
   for (const { name, format } of typeof value === 'string' ? placeholdersOf(value) : []) {
     if (['time', 'from', 'to'].includes(name)) {
-      if (/Y|DD/.test(format?.replace(/'[^']*'/g, '') ?? '')) return 'Write yyyy for the year and dd for the day.';
+      const slip = slipIn(format ?? '');
+      if (slip) return slip;
     } else if (!/^(job|table|window|kind|values\..+)$/.test(name)) {
       return `{${name}} is not known. Use {time}, {from}, {to}, {job}, {table}, {window}, {kind} or {values.NAME}, or {{ and }} for braces.`;
     } else if (name.startsWith('values.') && !hasHooks) return `{${name}} needs a beforeWindow hook.`;

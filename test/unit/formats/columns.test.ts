@@ -96,6 +96,30 @@ test('a misspelled column is refused; one that may be absent is not', async () =
   expect((await writeFiles({ columns }, [{}], { fields })).text).toBe('{"amounts":null}\n');
 });
 
+test('a default such as 0.00, which a job file keeps as text, follows the number pattern and counts in a sum', async () => {
+  const columns = [{ field: 'a', width: 6, pad: '0', number: '0.00', decimalMark: 'none', default: '1.50' }];
+  const { text } = await writeFiles({ format: 'fixed', columns, trailerLine: '{sum.a}' }, [{ a: 2 }, {}]);
+  expect(text).toBe('000200\n000150\n350\n');
+});
+
+test.each([
+  ['9007199254740993', false],
+  ['12345678901234567.89', false],
+  ['1e400', false],
+  ['1e-400', false],
+  ['"0x10"', false],
+  ['0.30000000000000004', true],
+  ['0.10000000000000001', true],
+  ['1.1000000000000000000000', true],
+  ['-1e+300', true],
+  ['"-Infinity"', true],
+  ['"NaN"', true],
+])('whether a Parquet float holds %s: %s', async (json, holds) => {
+  const files = { format: 'parquet', columns: [{ field: 'a', type: 'float' }] };
+  const { counts } = await writeFiles(files, [`{"a":${json}}`], { job: { onBadRecord: 'quarantine' } });
+  expect(counts.written).toBe(Number(holds));
+});
+
 test('fixed width counts bytes, pads and never cuts', async () => {
   const files = {
     format: 'fixed',
@@ -147,6 +171,17 @@ test.each([
   [{ headerLine: '{seq}' }, 'headerLine', /before it is numbered/],
   [{ columns: ['a', { field: 'b', title: 'a' }] }, 'columns.1.title', /Two columns/],
   [{ columns: [{ field: 'a', date: 'YYYY-MM-DD' }] }, 'columns.0.date', /yyyy/],
+  [{ columns: [{ field: 'a', date: 'yyyymmdd' }] }, 'columns.0.date', /MM for the month/],
+  [{ columns: [{ field: 'a', date: 'mm/dd/yyyy HH:mm' }] }, 'columns.0.date', /MM for the month/],
+  [{ columns: [{ field: 'a', date: 'yyyy-MM-dd HH:MM:ss' }] }, 'columns.0.date', /mm for the minute/],
+  [{ columns: [{ field: 'a', date: 'yyyyMMddHHmmSS' }] }, 'columns.0.date', /ss for the second/],
+  [{ columns: [{ field: 'a', date: 'yyyyMMddHHmmssfff' }] }, 'columns.0.date', /S for each digit/],
+  [{ columns: [{ field: 'a', date: 'HH:mm:ss.u' }] }, 'columns.0.date', /S for each digit/],
+  [{ columns: [{ field: 'a', date: 'yyyy-MM-dd tt' }] }, 'columns.0.date', /HH:mm:ss/],
+  [{ columns: [{ field: 'a', date: 'HH:mm:ssXXX' }] }, 'columns.0.date', /ZZ for the offset/],
+  [{ columns: [{ field: 'a', date: 'yyyy', parse: 'epochNanos' }] }, 'columns.0.parse', /epochMillis/],
+  [{ format: 'template', line: '{a:dd.mm.yyyy}' }, 'line', /MM for the month/],
+  [{ trailerLine: '{time:yyyymmdd}' }, 'trailerLine', /MM for the month/],
   [{ columns: [{ field: 'a', number: '%.2f' }] }, 'columns.0.number', /0\.00/],
   [{ pgp: {} }, 'pgp', /encryptTo/],
 ])('%j is refused on load', (files, path, message) => {

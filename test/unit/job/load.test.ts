@@ -44,6 +44,8 @@ destination:
     ['timezone: CST\n', /^job.yml:8: timezone: "CST" must be UTC or a zone/],
     ['cursor: { field: at, start: 01/02/2026 }\n', /^job.yml:8: cursor.start: .*year first/],
     ['transform: { drop: a }\n', /^job.yml:8: transform.drop: "a" must be a list/],
+    ['transform: { rename: { a: } }\n', /^job.yml:8: transform.rename.a: has no value/],
+    ['transform: { set: { a: "{time:yyyymmdd}" } }\n', /^job.yml:8: transform.set.a: .*MM for the month/],
     ['transform: { metadata: true }\n', /^job.yml:8: transform.metadata: Only search/],
     ['transform: { set: { a: 0.12345678901234567891 } }\n', /transform.set.a: has more digits/],
     [
@@ -53,6 +55,15 @@ destination:
     ['__proto__: { timezone: UTC }\n', /^job.yml:8: __proto__: is not a known key/],
   ])('%j', async (added, expected) => {
     expect(await mistakesIn(BASE + added)).toEqual([expect.stringMatching(expected)]);
+  });
+
+  test("a table's transform and start are checked like the job's", async () => {
+    const tables =
+      "tables: [a, { name: b, cursor: { field: at, start: 01/02/2026 }, transform: { set: { c: '{tme}' } } }]";
+    expect(await mistakesIn(BASE.replace('table: orders', tables))).toEqual([
+      expect.stringMatching(/^job.yml:4: source.tables.1.transform.set.c: \{tme\} is not known/),
+      expect.stringMatching(/^job.yml:4: source.tables.1.cursor.start: .*year first/),
+    ]);
   });
 
   test.each(['', '# nothing\n', '- a\n', 'text\n'])('%j is no job', async (text) => {
@@ -135,6 +146,18 @@ describe('values', () => {
       none: null,
       list: [1, 'a'],
     });
+  });
+
+  test('a default of null is null, and in quotes it is text', async () => {
+    const { files } = await load(
+      `${BASE}files: { columns: [{ field: a, default: null }, { field: b, default: 'null' }] }`,
+    );
+    expect(files.columns.map((column) => column.default)).toEqual([null, 'null']);
+  });
+
+  test('a field under mask with no keys of its own is masked whole', async () => {
+    const { transform } = await load(`${BASE}transform:\n  mask:\n    card: { keepLast: 4 }\n    email:\n`);
+    expect(transform.mask.email).toEqual({ keepFirst: 0, keepLast: 0 });
   });
 
   test('words take any case, and text keeps its spelling where a number would do too', async () => {

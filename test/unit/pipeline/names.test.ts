@@ -13,13 +13,16 @@ it.each([
   { name: 'HN_{values.batch}_{time:yyyyMMddHHmmss}_{seq:6}.txt' },
   { name: '{time:HHmmss}_{seq}', folder: '{time:yyyy/MM/dd}/' },
   { name: '{window:6}{seq:4}' },
+  { name: "{time:X}_{time:yyyyMMdd'T'HHmm}_{to:HHmmddMMyyyy}_{seq}" },
   { name: '{seq}', folder: '{window}', manifest: 'list.json', doneMarker: 'DONE' },
 ])('accepts %j', (files) => expect(mistakes(files)).toBe(''));
 
 it.each([
   [{ name: '{window}.txt' }, 'Add {seq}'],
   [{ name: '{time:yyyyMMddHHmm}_{seq}' }, 'two windows'],
-  [{ name: '{time:yyyyMMddhhmmss}_{seq}' }, 'two windows'],
+  [{ name: '{time:yyyyMMddhhmmss}_{seq}' }, 'write HH'],
+  [{ name: '{time:yyyyMMddTHHmmss}_{seq}' }, 'single quotes'],
+  [{ folder: '{time:yyyy/mm/dd}' }, 'MM for the month'],
   [{ name: '{time:MMddHHmmss}_{seq}' }, 'two windows'],
   [{ name: '{time:yyyyMdHms}_{seq}' }, 'two windows'],
   [{ name: '{from}_{to}_{seq}' }, 'two windows'],
