@@ -6,7 +6,7 @@ import { describe, expect, test } from 'vitest';
 import { startProftpd } from '../../servers/proftpd.ts';
 import { startVsftpd } from '../../servers/vsftpd.ts';
 import { chunks, connect, digest, open, publish, stage } from '../../suites/file-destination.ts';
-import { forThisTest, placeOn } from './places.ts';
+import { forThisTest, placeOn, worksLockedDown } from './places.ts';
 
 const deny = (commands) => [`<Limit ${commands}>`, 'DenyAll', '</Limit>'];
 const proftpdTls = (version, ...config) =>
@@ -79,15 +79,9 @@ describe('an ambiguous 550', () => {
   test.each([
     ['vsftpd', () => startVsftpd({ config: ['cmds_denied=SIZE,MDTM,LIST,NLST,STAT,SITE,DELE,CWD,PWD'] })],
     ['ProFTPD', () => startProftpd({ protocol: 'ftp', config: deny('SIZE MDTM DIRS SITE_CHMOD DELE') })],
-  ])('a locked-down %s takes files, hides them, and still keeps an existing one', async (_name, start) => {
-    const { settings, peek } = await placeOn(await forThisTest(start()));
-    const session = await connect(settings);
-    await publish(session, 'a', 'first');
-    await expect(publish(session, 'a', 'second')).rejects.toMatchObject({ kind: 'refused' });
-    expect(`${await peek('a')}`).toBe('first');
-    expect([await session.size('a'), await session.list('.')]).toEqual(['hidden', 'hidden']);
-    await expect(session.remove('a')).rejects.toMatchObject({ kind: 'refused' });
-  });
+  ])('a locked-down %s takes files, hides them, and still keeps an existing one', (_name, start) =>
+    worksLockedDown(start()),
+  );
 
   test.each([
     ['vsftpd', () => startVsftpd()],

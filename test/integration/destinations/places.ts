@@ -1,6 +1,6 @@
-import { onTestFinished } from 'vitest';
+import { expect, onTestFinished } from 'vitest';
 import type { FtpServer } from '../../servers/vsftpd.ts';
-import { type Place, peekIn } from '../../suites/file-destination.ts';
+import { connect, type Place, peekIn, publish } from '../../suites/file-destination.ts';
 
 type Server = Pick<FtpServer, 'host' | 'port' | 'username' | 'password' | 'certificate' | 'folder'> & {
   hostKey?: string;
@@ -27,4 +27,15 @@ export async function forThisTest<T extends { stop(): Promise<void> }>(starting:
   const server = await starting;
   onTestFinished(() => server.stop());
   return server;
+}
+
+/** For a server that allows writing and renaming, but no looking or removing. */
+export async function worksLockedDown(starting: Promise<Server & { stop(): Promise<void> }>): Promise<void> {
+  const { settings, peek } = await placeOn(await forThisTest(starting));
+  const session = await connect(settings);
+  await publish(session, 'a', 'first');
+  await expect(publish(session, 'a', 'second')).rejects.toMatchObject({ kind: 'refused' });
+  expect(`${await peek('a')}`).toBe('first');
+  expect([await session.size('a'), await session.list('.')]).toEqual(['hidden', 'hidden']);
+  await expect(session.remove('a')).rejects.toMatchObject({ kind: 'refused' });
 }

@@ -7,7 +7,7 @@ import { startProftpd } from '../../servers/proftpd.ts';
 import { startSftp } from '../../servers/sftp.ts';
 import { chunks, connect, digest, open, publish, stage } from '../../suites/file-destination.ts';
 import { startProxy } from '../../support/proxy.ts';
-import { forThisTest, placeOn } from './places.ts';
+import { forThisTest, placeOn, worksLockedDown } from './places.ts';
 import { startQuirkySftp } from './quirky-sftp.ts';
 
 describe('a locked-down server', () => {
@@ -21,15 +21,7 @@ describe('a locked-down server', () => {
           config: ['<Limit STAT LSTAT FSTAT SETSTAT FSETSTAT OPENDIR READDIR DELE>', 'DenyAll', '</Limit>'],
         }),
     ],
-  ])('%s takes files, hides them, and still keeps an existing one', async (_name, start) => {
-    const { settings, peek } = await placeOn(await forThisTest(start()));
-    const session = await connect(settings);
-    await publish(session, 'a', 'first');
-    await expect(publish(session, 'a', 'second')).rejects.toMatchObject({ kind: 'refused' });
-    expect(`${await peek('a')}`).toBe('first');
-    expect([await session.size('a'), await session.list('.')]).toEqual(['hidden', 'hidden']);
-    await expect(session.remove('a')).rejects.toMatchObject({ kind: 'refused' });
-  });
+  ])('%s takes files, hides them, and still keeps an existing one', (_name, start) => worksLockedDown(start()));
 
   test('a file in a folder that cannot be entered is not absent', async () => {
     const { settings, directory } = await placeOn(await forThisTest(startSftp()));
