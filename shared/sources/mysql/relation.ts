@@ -1,7 +1,7 @@
 import type { FieldPacket } from 'mysql2';
 import type { Result, Session } from '../../mysql/session.ts';
 import type { Scope } from '../source.ts';
-import { valuesOf } from '../sql/parameters.ts';
+import { refuseLimit, valuesOf } from '../sql/parameters.ts';
 import type { Hops, Row, SqlCursor } from '../sql/relation.ts';
 import { type DescribedRelation, findColumn, normalised, type SqlSubject, versionOf } from '../sql/subject.ts';
 import { type Column, hashOf, toColumn, toCursor } from './columns.ts';
@@ -45,6 +45,7 @@ export async function loadSubject(
     };
   } else {
     const template = await parseQuery(session, query);
+    refuseLimit(template, cursorName);
     identity.query = normalised(template);
     bind = binderOf(template, parameters);
   }

@@ -5,19 +5,29 @@ import { commonFindings } from '../sql/check.ts';
 import type { PostgresRelation } from './relation.ts';
 import type { PostgresSettings } from './settings.ts';
 
+/** The statement locks each table that it reads, also through a view or a query. */
+const SECURED = `(select string_agg(distinct relation::regclass::text, ', ') from pg_locks
+  where pid = pg_backend_pid() and locktype = 'relation' and row_security_active(relation))`;
+
 export async function checkRelation(
   relation: PostgresRelation,
   settings: PostgresSettings,
   options: SourceOptions,
 ): Promise<Finding[]> {
   const { database, subject, cursor } = relation;
-  const [[version, standby, serverZone] = []] = await relation.select(
+  const [[version, standby, serverZone, , secured] = []] = await relation.select(
     {},
     (from) => `select current_setting('server_version'), pg_is_in_recovery(),
-      (select reset_val from pg_settings where name = 'TimeZone'), exists (select src from ${from} limit 0)`,
+      (select reset_val from pg_settings where name = 'TimeZone'), exists (select src from ${from} limit 0), ${SECURED}`,
   );
   const findings = await commonFindings(relation, database.server, version as string, settings.key !== undefined);
   const warn = (message: string, next: string): number => findings.push({ level: 'warning', message, next });
+  if (secured) {
+    warn(
+      `Row security is on for ${secured}, and rows that it hides from the role are passed over.`,
+      'See that a policy shows the role all that is to be exported, or give the role BYPASSRLS.',
+    );
+  }
   if (!cursor) return findings;
 
   const field = `The cursor "${subject.cursor?.name}"`;

@@ -1,6 +1,6 @@
 import type pg from 'pg';
 import { FerryError } from '../../errors.ts';
-import type { Template } from '../sql/parameters.ts';
+import { refuseLimit, type Template } from '../sql/parameters.ts';
 import { asSource, findColumn, normalised, type SqlSubject } from '../sql/subject.ts';
 import { type Column, toColumn } from './columns.ts';
 import { quoteTable } from './query.ts';
@@ -27,6 +27,7 @@ export async function loadSubject(
   query: Template | undefined,
   cursorName: string | undefined,
 ): Promise<Subject> {
+  if (query) refuseLimit(query, cursorName);
   const table = query ? undefined : await schema.table(transaction, settings.table as string);
   const template = query ?? {
     names: [],

@@ -5,6 +5,8 @@ import type { JsonObject } from '../../json.ts';
 export interface Template {
   /** Each name once, in order of first use. */
   names: string[];
+  /** Whether its outermost SELECT keeps to a number of rows. */
+  isLimited?: boolean;
   render(placeholder: (index: number) => string): string;
 }
 
@@ -23,16 +25,23 @@ export function matchEnd(pattern: RegExp, sql: string, at: number): number | und
 // Neither a cast (`a::text`) nor an array slice (`a[low:high]`).
 const PARAMETER = /(?<![:\p{L}\d_\])]):[\p{L}_][\p{L}\d_]*/uy;
 
+const LIMIT = /(?<![\w.$])(limit\s*[(:]|limit\s+\d|fetch\s+(first|next)\b)/i;
+
 export function parseTemplate(sql: string, lexicon: Lexicon): Template {
   const names: string[] = [];
   const parts: (string | number)[] = [];
   let ended = false;
+  // The query without comments, quoted text and what brackets hold.
+  let outer = '';
+  let depth = 0;
   for (let at = 0; at < sql.length; ) {
     const blank = lexicon.comment(sql, at) ?? matchEnd(/\s+/y, sql, at);
     const parameter = matchEnd(PARAMETER, sql, at);
     const end = blank ?? parameter ?? lexicon.quoted(sql, at) ?? at + 1;
     const token = sql.slice(at, end);
     at = end;
+    if (depth === 0) outer += blank || /['"`$]/.test(token) ? ' ' : token;
+    depth += token === '(' ? 1 : token === ')' ? -1 : 0;
     if (token === ';') ended = true;
     else if (blank) parts.push(ended ? '' : token);
     else if (ended) {
@@ -44,8 +53,17 @@ export function parseTemplate(sql: string, lexicon: Lexicon): Template {
   }
   return {
     names,
+    isLimited: LIMIT.test(outer),
     render: (placeholder) => parts.map((part) => (typeof part === 'number' ? placeholder(part) : part)).join(''),
   };
+}
+
+/** The cursor's range is applied to the query's result, so rows past a limit would never be read, and nothing would fail. */
+export function refuseLimit({ isLimited }: Template, cursorName: string | undefined): void {
+  if (!isLimited || cursorName === undefined) return;
+  throw new FerryError('usage', 'source.query has a LIMIT, so the rows past it would never be exported.', {
+    next: 'Remove it: each run reads only what is new. To size the files, set files.maxRecords.',
+  });
 }
 
 /** The value of each name. A mistyped override is refused: ignoring it would export other records than were meant. */

@@ -13,8 +13,8 @@ const people = () =>
 
 test('parameters are bound, spread and overridden, and are not looked for in text or comments', async () => {
   const { url, table: name } = await people();
-  const query = `select id, ':no \\' :no' as \`:no\` from ${name} # :no
-    where name = :name or id in (:ids) /* :no; */ or (:name is null and id = 2) limit :most; -- :no`;
+  const query = `select id, ':no \\' :no' as \`:no\` from (select * from ${name} limit :most) as few # :no
+    where name = :name or id in (:ids) /* :no; */ or (:name is null and id = 2); -- :no`;
   const source = open(
     { url, query, key: 'id', parameters: { most: 9, name: "o'neil; --", ids: [9007199254740993n] } },
     'id',
@@ -24,6 +24,14 @@ test('parameters are bound, spread and overridden, and are not looked for in tex
   expect(await source.cut({}, { records: 1 })).toHaveLength(2);
   expect((await source.check()).map(({ level }) => level)).not.toContain('failed');
   await expect(source.count({ parameters: { nam: 'x' } })).rejects.toMatchObject({ kind: 'usage' });
+});
+
+test('a LIMIT is refused under a cursor, which it would stop for good', async () => {
+  const source = open(
+    { url: database.url, query: 'select 1 as id order by 1 limit :most', parameters: { most: 9 } },
+    'id',
+  );
+  await expect(source.describe()).rejects.toThrow('has a LIMIT');
 });
 
 test.each([

@@ -1,6 +1,6 @@
 import { expect, it } from 'vitest';
 import { readAll, readIds } from '../../suites/source-reading.ts';
-import { fileDatabase, open, table } from './support.ts';
+import { fileDatabase, open, readerUrl, table } from './support.ts';
 
 const database = fileDatabase();
 const usage = (text) => ({ kind: 'usage', message: expect.stringContaining(text) });
@@ -56,7 +56,8 @@ it('binds parameters by the types that the server infers, and lets a scope overr
     `insert into $t values (1, 'sell', '["a"]'), (2, $$${evil}$$, '["a"]'), (9007199254740993, 'sell', '["a", "b"]')`,
   );
   const query = `select * from ${name}
-    where kind = :kind and id = any(:ids) and tags @> :tags and (:low::int8 is null or id > :low) limit :most`;
+    where kind = :kind and id = any(:ids) and tags @> :tags and (:low::int8 is null or id > :low)
+    and id in (select id from ${name} limit :most)`;
   const parameters = { kind: 'sell', ids: [1, 2, '9007199254740993'], tags: ['a'], low: null, most: 10 };
   const source = open({ url, query, parameters }, 'id');
   expect(await readIds(source)).toEqual(['1', '9007199254740993']);
@@ -74,6 +75,8 @@ it.each([
   ['select 1 id; select 2', 'more than one statement'],
   ['select $1::int id', 'numbered parameter'],
   ['select :nothing::int id', ':nothing, which has no value'],
+  ['select 1 id order by id LIMIT 1000', 'has a LIMIT'],
+  ['select 1 id fetch first 5 rows only', 'has a LIMIT'],
   ['selec 1', 'syntax error'],
   ['select id from nowhere', '"nowhere" does not exist'],
   ["select 'a'::text id", 'is of type text'],
@@ -81,6 +84,22 @@ it.each([
 ])('refuses %s', async (query, message) => {
   const count = async () => open({ url: database.url, query }, 'id').count({});
   await expect(count()).rejects.toMatchObject(usage(message));
+});
+
+it.each([
+  ['select 1 id limit 5', undefined],
+  ['select 1 id, \'limit 5\' "limit 5", (select 2 limit 1) as limit -- limit 5', 'id'],
+])('takes %s with the cursor %s', async (query, cursor) => {
+  expect(await open({ url: database.url, query }, cursor).count({})).toBe(1);
+});
+
+it('warns a role from which row security may hide rows', async () => {
+  const settings = await table(database, 'id int primary key', 'alter table $t enable row level security');
+  const warnings = async (url) => (await open({ ...settings, url }).check()).filter(({ level }) => level !== 'ok');
+  expect(await warnings(await readerUrl(database))).toMatchObject([
+    { message: expect.stringContaining('Row security') },
+  ]);
+  expect(await warnings(database.url)).toEqual([]);
 });
 
 it('never writes', async () => {
