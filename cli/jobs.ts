@@ -1,3 +1,4 @@
+import { Console } from 'node:console';
 import { createInterface } from 'node:readline/promises';
 import { createSecretReader } from '../shared/aws/secrets.ts';
 import { exitCodeOf, type Failure, FerryError, toFailure } from '../shared/errors.ts';
@@ -7,7 +8,7 @@ import { type JobFile, loadJobFiles } from '../shared/job/load.ts';
 import { readDotEnv, resolveJob } from '../shared/job/resolve.ts';
 import type { Job } from '../shared/job/schema.ts';
 import type { Store } from '../shared/ledger/store.ts';
-import { refuseRenamed } from '../shared/operations/renamed.ts';
+import { refuseLeftOut, refuseRenamed } from '../shared/operations/renamed.ts';
 import { refuseSecondLedger } from '../shared/operations/state.ts';
 import { note, printFailure, printJson } from './print.ts';
 
@@ -50,18 +51,30 @@ export function resolveToRun(file: JobFile, store: Store): Promise<Job> {
 }
 
 /** `onlyOne` names the flag that makes no sense for a folder of several jobs. */
-export async function openJobs(path: string, { state, table }: JobOptions, onlyOne?: string | false): Promise<Jobs> {
+export async function openJobs(
+  path: string,
+  { state, table, json }: JobOptions,
+  onlyOne?: string | false,
+): Promise<Jobs> {
   const files = await loadJobFiles(path);
   if ((onlyOne || table !== undefined) && files.length > 1) {
     throw new FerryError('usage', `${onlyOne || '--table'} is for one job, and ${path} holds ${files.length}.`, {
       next: `Name one, such as ${files[0]?.file}.`,
     });
   }
-  for (const file of files) refuseSecondLedger(file, state);
-  // The AWS SDK reads the environment itself.
   const saved = await readDotEnv('.');
+  for (const file of files) {
+    // Whoever only asks for the status may have no right to the job's secrets.
+    const beside = await readDotEnv(file.directory).catch(() => undefined);
+    refuseSecondLedger(file, state, saved.FERRY_STATE ?? beside?.FERRY_STATE);
+  }
+  // The AWS SDK reads the environment itself.
   for (const [name, value] of Object.entries(saved)) if (name.startsWith('AWS_')) process.env[name] ??= value;
-  return { files, store: await openStore(state) };
+  // What a hook prints must not spoil the document.
+  if (json) globalThis.console = new Console(process.stderr);
+  const store = await openStore(state);
+  await refuseLeftOut(path, files, store);
+  return { files, store };
 }
 
 /** One job's failure holds up no other. Returns the worst exit code. */

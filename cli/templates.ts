@@ -70,7 +70,7 @@ source:
 files:
   format: csv                      # or jsonl, json, fixed, template, xlsx, parquet
   maxRecords: 100000
-  # name: ${choices.proposal ? 'FEED_{table}' : 'ORDERS'}_{time:yyyyMMddHHmmss}_{seq:6}.csv
+  # name: ${choices.proposal ? 'FEED_{table}' : 'ORDERS'}_{time:yyyyMMddHHmmss}_{seq:6}.{ext}
   # compression: gzip
 
 destination:

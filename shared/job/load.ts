@@ -86,7 +86,8 @@ async function readJobFile(
   return { file, ...(job && { job }), wrong: describeMistakes(file, mistakes), extended: reading.extended };
 }
 
-async function listJobFiles(path: string): Promise<string[]> {
+/** With those that others extend, which are no jobs. */
+export async function listJobFiles(path: string): Promise<string[]> {
   const found = await stat(path).catch(() => undefined);
   if (!found?.isDirectory()) return [path];
   const names = (await readdir(path)).filter((name) => JOB_FILE.test(name)).sort();

@@ -66,29 +66,34 @@ async function readSample(context: Context, scope: Scope, count: number): Promis
 
 async function writeSample(context: Context, window: WindowInfo, scope: Scope, batches: Batch[]): Promise<Sample> {
   const { job } = context;
-  const readable = {
-    compression: undefined,
-    zipEntry: undefined,
-    pgp: undefined,
-    maxRecords: undefined,
-    maxBytes: undefined,
-  };
-  const files = { ...job.files, ...readable, ...(isBinary(job) && { format: 'jsonl' as const }) };
   // Records give the same bytes in either shape. With no origins they show whole, not as a destination stages them.
   const description = await context.description();
   const shapes = description.shapes.filter((shape) => shape !== 'csv');
-  const output = await openOutput({ ...job, files }, { ...description, shapes, origins: false });
-  const fields = output.needsFields ? await (await context.source()).fields(scope) : [];
-  const written = { data: [] as Buffer[], quarantine: [] as Buffer[] };
-  const open: OpenFile = (kind) => ({ write: async (chunk) => void written[kind].push(chunk), close: async () => {} });
+
+  async function write(files: Job['files']): Promise<{ data: Buffer[]; quarantine: Buffer[]; counts: Counts }> {
+    const output = await openOutput({ ...job, files }, { ...description, shapes, origins: false });
+    const fields = output.needsFields ? await (await context.source()).fields(scope) : [];
+    const written = { data: [] as Buffer[], quarantine: [] as Buffer[] };
+    const open: OpenFile = (kind) => ({
+      write: async (chunk) => void written[kind].push(chunk),
+      close: async () => {},
+    });
+    return { ...written, counts: await output.write(Readable.from(batches), window, fields, open) };
+  }
+
+  const bare = { ...job.files, compression: undefined, zipEntry: undefined, pgp: undefined, maxRecords: undefined };
+  // Only the job's own format and size limit tell which records are bad, but what is shown is one file of text.
+  const tried = await write(bare);
+  const isReadable = !isBinary(job) && bare.maxBytes === undefined;
+  const { data } = isReadable
+    ? tried
+    : await write({ ...bare, maxBytes: undefined, format: isBinary(job) ? 'jsonl' : bare.format });
   const before = Buffer.concat(batches.map(({ records }) => records.bytes)).toString();
-  const counts = await output.write(Readable.from(batches), window, fields, open);
-  const text = (await import('iconv-lite')).default.decode(Buffer.concat(written.data), files.encoding);
   return {
     before: rowNeeds(job.destination) && (job.transform || job.hooks) ? before : undefined,
-    text,
-    quarantine: Buffer.concat(written.quarantine).toString(),
-    counts,
+    text: (await import('iconv-lite')).default.decode(Buffer.concat(data), bare.encoding),
+    quarantine: Buffer.concat(tried.quarantine).toString(),
+    counts: tried.counts,
   };
 }
 

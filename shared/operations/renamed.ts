@@ -1,6 +1,7 @@
 import { readdir } from 'node:fs/promises';
 import { dirname, parse } from 'node:path';
 import { FerryError } from '../errors.ts';
+import { type JobFile, listJobFiles } from '../job/load.ts';
 import type { Job } from '../job/schema.ts';
 import { jobOfHead, LEDGERS } from '../ledger/keys.ts';
 import type { Store } from '../ledger/store.ts';
@@ -49,4 +50,17 @@ export async function refuseRenamed(job: Job, store: Store, roster?: Roster): Pr
     const members = await membersOf(context, undefined);
     for (const earlier of gone) await refuseSameSource(members, earlier, store);
   });
+}
+
+/** A file that another extends is no job of its folder. If it has run as one, its feed would stop without a word. */
+export async function refuseLeftOut(path: string, jobs: JobFile[], store: Store): Promise<void> {
+  for (const file of await listJobFiles(path)) {
+    const { name, base } = parse(file);
+    if (jobs.some((job) => job.name === name)) continue;
+    const { identity, tables } = await ledgerOf({ name, file }, store).ledger.head();
+    if (!identity && !tables) continue;
+    throw new FerryError('usage', `${file} has run as a job, and would stop now that another file extends it.`, {
+      next: `Move the keys that they share to a file such as _shared.yml. To end the job, rename it _${base}.`,
+    });
+  }
 }

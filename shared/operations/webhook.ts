@@ -1,3 +1,4 @@
+import { urlToHttpOptions } from 'node:url';
 import { type Failure, FerryError, messageOf, toFailure } from '../errors.ts';
 import { resolveWebhook, type SecretReader } from '../job/resolve.ts';
 import type { Job } from '../job/schema.ts';
@@ -12,12 +13,19 @@ const MAX_PROBLEMS = 10;
 
 type Standing = Pick<JobStatus, 'deliveredTo' | 'undelivered'> & { problems: Failure[] };
 
-async function post(url: string, body: unknown): Promise<void> {
+async function post(address: string, body: unknown): Promise<void> {
   let cause: string;
   try {
+    // fetch refuses a URL that has a user and password.
+    const url = new URL(address);
+    const { auth } = urlToHttpOptions(url);
+    Object.assign(url, { username: '', password: '' });
     const response = await fetch(url, {
       method: 'POST',
-      headers: { 'content-type': 'application/json' },
+      headers: {
+        'content-type': 'application/json',
+        ...(auth && { authorization: `Basic ${Buffer.from(auth).toString('base64')}` }),
+      },
       body: JSON.stringify(body),
       // A redirect would turn the POST into a GET, and the message would be lost with a 200.
       redirect: 'manual',

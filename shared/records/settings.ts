@@ -68,6 +68,12 @@ export function concealedBy({
   );
 }
 
+/** What a transform hides, by the names that the source has for it. */
+export function concealedInSource(settings: Partial<TransformSettings> = {}): string[] {
+  const renames = Object.entries(settings.rename ?? {});
+  return concealedBy(settings).map(({ entry }) => renames.find(([, to]) => to === pathOf(entry))?.[0] ?? pathOf(entry));
+}
+
 function mistakeInValue(value: Json, hasHooks: boolean): string | undefined {
   if (typeof value === 'number' && !Number.isFinite(value)) return `JSON cannot hold ${value}. Put it in quotes.`;
   if (value !== null && typeof value === 'object') {

@@ -57,6 +57,25 @@ test('check finds a server that cannot rename, and a wrong password that it does
   expect(job.names()).toEqual([]);
 });
 
+test.each([
+  [{ format: 'parquet', columns: [{ field: 'note', type: 'integer' }] }, /"note" is not a number/],
+  [{ format: 'csv', maxBytes: '20' }, /files.maxBytes is 20/],
+])('check tries the very files that a run would write: %j', async (files, cause) => {
+  const job = await project({ files });
+  expect(failuresOf(await job.json('check'))).toEqual([expect.stringMatching(cause)]);
+});
+
+test("check warns where a table's own transform lays open what the job's hides", async () => {
+  const tables = [{ name: 'orders', transform: { rename: { note: 'text' }, drop: ['at'] } }];
+  const job = await project({
+    source: { table: undefined, tables },
+    transform: { drop: ['at', 'gone?'], mask: ['note'] },
+  });
+  expect((await job.json('check')).findings.filter(({ level }) => level !== 'ok')).toMatchObject([
+    { level: 'warning', message: expect.stringMatching(/^orders: .* does not hide note\.$/) },
+  ]);
+});
+
 test('preview shows what run then writes, and changes nothing', async () => {
   const files = {
     format: 'csv',

@@ -1,5 +1,5 @@
 import { createHash } from 'node:crypto';
-import { readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { appendFileSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { openStore } from '../../../shared/hosts/state.ts';
@@ -171,4 +171,32 @@ test('a run from another folder is refused, where it would send everything again
   const { code, stderr } = await ferry(['run', join(job.cwd, 'orders.yml')], { cwd: tempFolder(), env });
   expect([code, stderr]).toEqual([2, expect.stringContaining(`--state ${join(job.cwd, '.ferry')}`)]);
   expect(job.delivered()).toEqual(ids(1, 5));
+});
+
+test('a state that only .env names is refused, where the default one would start over', async () => {
+  const job = await project();
+  await job.run('run', '--state', 'kept');
+  appendFileSync(join(job.cwd, '.env'), 'FERRY_STATE=kept\n');
+  expect(await job.run('run')).toMatchObject({ code: 2, stderr: expect.stringContaining('--state kept') });
+  expect((await job.run('run', '--state', 'kept')).code).toBe(0);
+  expect(job.delivered()).toEqual(ids(1, 5));
+});
+
+test('a job does not drop out of its folder unnoticed when another comes to extend it', async () => {
+  const job = await project();
+  await job.run('run');
+  writeFileSync(join(job.cwd, 'copy.yml'), 'extends: orders.yml\ndestination: { path: copies }');
+  const { code, stderr } = await ferry(['run', '.'], { cwd: job.cwd });
+  expect([code, stderr]).toEqual([2, expect.stringMatching(/orders.yml has run as a job.*extends it/)]);
+});
+
+test("a hook's console stays out of the JSON document", async () => {
+  const job = await project({ hooks: 'hooks.mjs' });
+  writeFileSync(join(job.cwd, 'hooks.mjs'), 'export const record = (order) => console.log(order.id);');
+  expect((await job.json('run')).delivered.records).toBe(5);
+});
+
+test('a run that quarantines all that it reads does not say that nothing was new', async () => {
+  const job = await project({ onBadRecord: 'quarantine', files: { columns: [{ field: 'note', number: '0' }] } });
+  expect((await job.run('run')).stdout).toBe('orders: nothing delivered; 5 records quarantined\n');
 });

@@ -7,9 +7,10 @@ import { ferry } from '../../support/ferry.ts';
 import { eventually, ids, project } from './support.ts';
 
 async function webhook() {
-  const hook = { url: '', status: 200, taken: [] };
+  const hook = { url: '', status: 200, taken: [], authorization: undefined };
   const server = createServer(async (request, response) => {
     const body = await json(request);
+    hook.authorization = request.headers.authorization;
     if (hook.status === 200) hook.taken.push(body);
     response.writeHead(hook.status).end();
   });
@@ -89,6 +90,13 @@ test('a webhook that is down is told on a later run, once', async () => {
   await job.run('run');
   await job.run('run');
   expect(hook.taken).toMatchObject([{ event: 'failed', job: 'orders', text: expect.stringContaining('gone') }]);
+});
+
+test("a user and password in the webhook's URL sign in", async () => {
+  const hook = await webhook();
+  const job = await project({ source: { table: 'gone' }, webhook: hook.url.replace('//', '//alerts:p%40ss@') });
+  await job.run('run');
+  expect([hook.taken.length, hook.authorization]).toEqual([1, `Basic ${btoa('alerts:p@ss')}`]);
 });
 
 test('serve refuses a folder with no schedule', async () => {
