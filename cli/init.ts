@@ -32,6 +32,9 @@ function nextSteps(folder: string, choices: Choices): string[] {
 }
 
 export async function init(folder: string, given: Choices & { from?: string; json?: boolean }): Promise<number> {
+  if (/^\w+:\/\//.test(folder)) {
+    throw new FerryError('usage', 'The folder to write is given as a URL.', { next: 'Put --from before the URL.' });
+  }
   const proposal = given.from === undefined ? undefined : await (await import('./init-from.ts')).propose(given.from);
   const options = { ...given, source: proposal?.type ?? given.source, proposal };
   if (options.aws && options.destination === 'directory') {

@@ -128,20 +128,30 @@ export function makeTable(listed: ColumnSettings[] | undefined, fields: Field[],
   return { picker, columns };
 }
 
+/** A table's fields are all known, and an index's have known types. Those of `lines` are only what has appeared. */
+export type FieldsOf = 'table' | 'index' | 'lines';
+
 /**
- * A misspelled column would be empty in every file. Where `fields` are `certain`, any unknown one is refused; where
- * a field may just not have appeared yet, only one that is close to a field that no column names.
+ * A misspelled column would be empty in every file. Where a field may just not have appeared yet, it is refused only if
+ * it is close to a field that no column names.
  */
-export function refuseMisspelled(listed: ColumnSettings[], fields: Field[], certain: boolean): void {
+export function refuseMisspelled(listed: ColumnSettings[], fields: Field[], source: FieldsOf): void {
   const names = fields.map(nameOf);
   const unused = names.filter((name) => !listed.some(({ field }) => field === name));
   for (const { field, default: fallback } of listed) {
-    const related = (name: string): boolean => `${name}.`.startsWith(`${field}.`) || field.startsWith(`${name}.`);
-    if (fallback !== undefined || names.some(related)) continue;
-    const near = unused.find((name) => distance(bare(name), bare(field)) <= Math.min(2, Math.floor(field.length / 3)));
-    if (!near && !certain) continue;
+    if (fallback !== undefined || names.some((name) => `${name}.`.startsWith(`${field}.`))) continue;
+    const outer = fields.find((other) => field.startsWith(`${nameOf(other)}.`));
+    if (outer && (outer.type === 'json' || source === 'lines')) continue;
+    const isNear = (name: string): boolean =>
+      distance(bare(name), bare(field)) <= Math.min(2, Math.floor(field.length / 3));
+    const near = outer ? nameOf(outer) : unused.find(isNear);
+    const isMetadata = source === 'index' && (field === '_id' || field === '_index');
+    if (!near && !isMetadata && source !== 'table') continue;
+    const hint = near ? `Did you mean "${near}"?` : `They have ${names.slice(0, 40).join(', ')}.`;
     throw new FerryError('usage', `The files name the field "${field}", which the records do not have.`, {
-      next: `${near ? `Did you mean "${near}"?` : `They have ${names.slice(0, 40).join(', ')}.`} If it may be absent, give its column a default, such as null.`,
+      next: isMetadata
+        ? 'Set transform.metadata: true, and name the column as the transform leaves it.'
+        : `${hint} If it may be absent, give its column a default, such as null.`,
     });
   }
 }

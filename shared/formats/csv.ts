@@ -42,7 +42,8 @@ export function csvFormat(files: Content, { picker, columns }: Table): Format {
     if (!cell) return nullValue;
     const text = excel ? forSpreadsheet(cell, column) : cell.text;
     if (quote === 'none') {
-      if (hasSpecial.test(text)) column.refuse('holds the delimiter or a line break, and files.quote is none');
+      if (hasSpecial.test(text))
+        column.refuse('holds a character of the delimiter or a line break, and files.quote is none');
       return text && text === nullValue ? column.refuse('reads as null, and files.quote is none') : text;
     }
     const always = quote === 'all' || (quote === 'text' && (cell.kind === 'text' || cell.kind === 'json'));

@@ -104,6 +104,7 @@ export async function openOutput(job: Job, source: Description): Promise<Output>
   const named = [...(listed ?? []), ...summedColumns(files)];
   const tabular = !['json', 'jsonl', 'text'].includes(files.format);
   const offersCsv = source.shapes.includes('csv');
+  const fieldsOf = offersCsv ? 'table' : job.source.type === 'elasticsearch' ? 'index' : 'lines';
   const csv = offersCsv && takesCsv(job, records, charset, listed);
   const text = message && !records.changes && !records.hasText && !files.lineEnd && summedColumns(files).length === 0;
 
@@ -140,8 +141,7 @@ export async function openOutput(job: Job, source: Description): Promise<Output>
       const quarantine = wrapping.quarantine(open);
       const stage = records.begin(window, sourceFields, quarantine.open);
       const fields = records.fields(sourceFields);
-      // A source that can spell CSV is a table, whose columns are all known.
-      if (!records.reshapes && fields.length > 0) refuseMisspelled(named, fields, offersCsv);
+      if (!records.reshapes && fields.length > 0) refuseMisspelled(named, fields, fieldsOf);
       const { format, encoder, splitter } = await begin(window, fields, open);
       if (records.hasText) format.write = (bytes, start, end, out) => out.text(stage.text(bytes.subarray(start, end)));
       try {

@@ -1,6 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import pMap from 'p-map';
 import { grouped } from '../amount.ts';
+import { justBefore } from '../cursor.ts';
 import { rowNeeds } from '../destinations/registry.ts';
 import { FerryError } from '../errors.ts';
 import type { Finding } from '../finding.ts';
@@ -10,6 +11,7 @@ import { checkIdentity, layoutChange } from '../pipeline/plan/identity.ts';
 import { checkDatabases } from '../records/index.ts';
 import { isBelow } from '../records/paths.ts';
 import { concealedInSource } from '../records/settings.ts';
+import type { Source } from '../sources/source.ts';
 import { checkPartner, checkTarget } from './check-destination.ts';
 import { membersOf } from './context.ts';
 import { failed, ok, warning } from './findings.ts';
@@ -38,6 +40,15 @@ async function* checkState(context: Context): AsyncIterable<Finding> {
   yield ok(`${store.location} can be written${tables ? '' : `; the job is at ${position ?? 'the start'}`}.`);
 }
 
+/** A number position is a value that the source has held. */
+async function* checkRestart(source: Source, position: string): AsyncIterable<Finding> {
+  if ((await source.count({ from: justBefore('number', position) })) > 0 || (await source.count({})) === 0) return;
+  yield warning(
+    `Every record lies below the position ${position}. If the numbers have started again, new records are not sent.`,
+    'After a TRUNCATE or a restore, move the position with `ferry position --set`.',
+  );
+}
+
 async function* checkSource(context: Context): AsyncIterable<Finding> {
   const { job, ledger } = context;
   const source = await context.source();
@@ -48,7 +59,9 @@ async function* checkSource(context: Context): AsyncIterable<Finding> {
     yield ok(`The cursor ${job.cursor.field} is a ${type}.`);
   } else if (!cursorKind) yield ok('There is no cursor, so each run exports everything.');
   yield* await source.check();
-  await checkIdentity(context, await ledger.head());
+  const head = await ledger.head();
+  await checkIdentity(context, head);
+  if (job.cursor && cursorKind === 'number' && head.position !== undefined) yield* checkRestart(source, head.position);
   const missing = job.cursor ? await source.countMissing({}) : 0;
   if (missing > 0) {
     const ignored = job.cursor?.missing === 'ignore';
@@ -61,6 +74,13 @@ async function* checkSource(context: Context): AsyncIterable<Finding> {
 }
 
 async function* checkFiles(context: Context): AsyncIterable<Finding> {
+  const { hash = [], hashKey } = context.job.transform ?? {};
+  if (hash.length > 0 && hashKey === undefined) {
+    yield warning(
+      'transform.hash has no key, so a phone number or an address can be found by trying them all.',
+      'Set transform.hashKey, unless the partner must be able to compute the same hashes.',
+    );
+  }
   const { sample, files } = await preview(context, {}, SAMPLE_RECORDS);
   const { read, quarantined } = sample.counts;
   if (quarantined > 0) {

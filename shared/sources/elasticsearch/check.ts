@@ -1,4 +1,6 @@
+import { grouped } from '../../amount.ts';
 import type { Finding } from '../../finding.ts';
+import { allOf, type Query } from './query.ts';
 import type { ElasticsearchSettings } from './settings.ts';
 import type { View } from './view.ts';
 
@@ -8,7 +10,11 @@ interface Index {
 }
 
 /** What would make an export of these indices fail, or differ from what was written to them. */
-export async function checkIndices(view: View, { verifyCertificate }: ElasticsearchSettings): Promise<Finding[]> {
+export async function checkIndices(
+  view: View,
+  query: Query | undefined,
+  { verifyCertificate }: ElasticsearchSettings,
+): Promise<Finding[]> {
   const indices = view.target.length > 0 ? Object.entries(await view.get<Record<string, Index>>('')) : [];
   const findings: Finding[] = [];
   const report = (applies: (index: Index) => unknown, level: Finding['level'], what: string, next: string): void => {
@@ -34,6 +40,16 @@ export async function checkIndices(view: View, { verifyCertificate }: Elasticsea
     'Refresh is turned off',
     'Documents are exported only after a refresh. Keep cursor.lookback longer than the time between two.',
   );
+  if (query && indices.length > 0) {
+    const [all, matching] = await view.counts([allOf(), query]);
+    if (all && !matching) {
+      findings.push({
+        level: 'warning',
+        message: `source.query matches no document of ${grouped(all)}. A run moves the position past them all the same.`,
+        next: "Check its fields' names and values: the server takes a misspelt field for one with no match.",
+      });
+    }
+  }
   if (!verifyCertificate) {
     findings.push({
       level: 'warning',

@@ -132,7 +132,8 @@ class ElasticsearchSource implements Source {
   }
 
   async check(): Promise<Finding[]> {
-    return checkIndices(await this.#recent(), this.#settings);
+    const recent = await this.#recent();
+    return checkIndices(recent, this.#view({}, recent.target).query, this.#settings);
   }
 
   async close(): Promise<void> {

@@ -15,7 +15,9 @@ const SYNTAX_MODES = [
 
 const kept = SYNTAX_MODES.map((mode) => `if(find_in_set('${mode}', @@sql_mode), '${mode}', null)`);
 const SETUP = [
-  `set sql_mode = concat_ws(',', 'ALLOW_INVALID_DATES', ${kept.join(', ')})`,
+  // GROUP_CONCAT cuts its result short with only a warning, on MySQL after 1,024 bytes.
+  `set sql_mode = concat_ws(',', 'ALLOW_INVALID_DATES', ${kept.join(', ')}),
+    group_concat_max_len = greatest(@@group_concat_max_len, @@max_allowed_packet)`,
   'set session transaction isolation level read committed, read only',
 ];
 

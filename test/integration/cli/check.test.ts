@@ -76,6 +76,23 @@ test("check warns where a table's own transform lays open what the job's hides",
   ]);
 });
 
+test('check warns of numbers that have started again below the position, and of a hash with no key', async () => {
+  const job = await project({ transform: { hash: ['note'] } });
+  const warnings = async () =>
+    (await job.json('check')).findings.flatMap(({ level, message }) => (level === 'ok' ? [] : message));
+  await job.run('run');
+  expect(await warnings()).toEqual([expect.stringContaining('has no key')]);
+  await job.database.sql('truncate orders');
+  await job.add(1, 2);
+  expect(await warnings()).toContainEqual(expect.stringContaining('below the position 5'));
+});
+
+test('init makes no folder of a URL, which may hold a password', async () => {
+  const cwd = tempFolder();
+  const { code, stderr } = await ferry(['init', 'postgres://reader:hunter2@127.0.0.1:9/shop'], { cwd });
+  expect([code, readdirSync(cwd), stderr]).toEqual([2, [], expect.stringContaining('--from')]);
+});
+
 test('preview shows what run then writes, and changes nothing', async () => {
   const files = {
     format: 'csv',

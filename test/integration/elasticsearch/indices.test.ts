@@ -101,6 +101,16 @@ test('an index without _source is an error, which check foretells', async () => 
   expect(await source.check()).toMatchObject([{ level: 'failed' }]);
 });
 
+test('check warns of a query that matches no document, as a misspelt field does', async () => {
+  const index = await scratchIndex();
+  await index.add([{ kind: 'sell' }]);
+  const check = (term) => open({ index: index.name, query: { term } }).check();
+  expect(await check({ knid: 'sell' })).toMatchObject([
+    { level: 'warning', message: expect.stringContaining('matches no') },
+  ]);
+  expect(await check({ kind: 'sell' })).toEqual([]);
+});
+
 test('parameters are whole values, and large integers keep their digits', async () => {
   const index = await scratchIndex({ mappings: { properties: { kind: { type: 'keyword' }, id: { type: 'long' } } } });
   const hostile = 'x"}},{"match_all":{}}';

@@ -26,6 +26,11 @@ test('parameters are bound, spread and overridden, and are not looked for in tex
   await expect(source.count({ parameters: { nam: 'x' } })).rejects.toMatchObject({ kind: 'usage' });
 });
 
+test("the server's group_concat_max_len does not cut a value short", async () => {
+  const query = "select length(group_concat(repeat('x', 2000000))) as n";
+  expect((await readAll(open({ url: database.url, query }))).lines).toEqual(['{"n":2000000}\n']);
+});
+
 test('a LIMIT is refused under a cursor, which it would stop for good', async () => {
   const source = open(
     { url: database.url, query: 'select 1 as id order by 1 limit :most', parameters: { most: 9 } },

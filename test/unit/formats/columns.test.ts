@@ -96,6 +96,21 @@ test('a misspelled column is refused; one that may be absent is not', async () =
   expect((await writeFiles({ columns }, [{}], { fields })).text).toBe('{"amounts":null}\n');
 });
 
+test.each([
+  ['_id', /transform.metadata/],
+  ['email.keyword', /Did you mean "email"/],
+])('the column %s, which no document holds, is refused', async (column, next) => {
+  const job = { source: { type: 'elasticsearch', url: 'http://127.0.0.1:9', index: 'trades' } };
+  await expect(writeFiles({ columns: [column] }, [{}], { job, fields: { email: 'text' } })).rejects.toMatchObject({
+    next: expect.stringMatching(next),
+  });
+});
+
+test("a path into a table's text column is refused", async () => {
+  const options = { source: table, fields: { details: 'text' } } as const;
+  await expect(writeFiles({ columns: ['details.customer'] }, [{}], options)).rejects.toThrow('"details.customer"');
+});
+
 test('a default such as 0.00, which a job file keeps as text, follows the number pattern and counts in a sum', async () => {
   const columns = [{ field: 'a', width: 6, pad: '0', number: '0.00', decimalMark: 'none', default: '1.50' }];
   const { text } = await writeFiles({ format: 'fixed', columns, trailerLine: '{sum.a}' }, [{ a: 2 }, {}]);
