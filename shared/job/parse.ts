@@ -88,6 +88,9 @@ export function parseTree(source: string, file: string | undefined): { tree?: Ma
       const tree = convert(value, place, depth, aliased);
       const name = isScalar(key) ? String(key.value) : undefined;
       if (name === undefined) mistakes.push(mistakeAt(place, [], `A key must be text. ${QUOTE}`));
+      // Inside braces, `a:b` is one key. It is not quoted back, since its second half may be a password.
+      else if (!value && name.includes(':'))
+        mistakes.push(mistakeAt(place, [], 'Put a space after the colon of each key.'));
       else if (own.has(name)) mistakes.push(mistakeAt(place, [name], `is set on line ${own.get(name)?.line} too.`));
       else if (name !== '<<') own.set(name, tree);
       else {

@@ -4,6 +4,7 @@ import { rowNeeds } from '../destinations/registry.ts';
 import type { Supply } from '../destinations/rows.ts';
 import { toFailure } from '../errors.ts';
 import { checkContent } from '../formats/settings.ts';
+import { listedColumns } from '../formats/spellings.ts';
 import { checkRecords } from '../records/settings.ts';
 import { checkFileKeys } from './file-rules.ts';
 import { branchesOf, choicesOf, type Form, jobForm } from './form.ts';
@@ -96,6 +97,15 @@ function checkPair(job: z.output<typeof jobSchema>): Issue[] {
   return rules.filter(([, broken]) => broken).map(([key, , message]) => ({ path: ['destination', key], message }));
 }
 
+/** Columns are written in the job's zone, whatever letter their pattern ends with. */
+function checkUtcMarks({ files, timezone }: z.output<typeof jobSchema>): Issue[] {
+  if (/(UTC|GMT)$/.test(timezone)) return [];
+  const message = `This marks a time in ${timezone} as UTC. Write ZZ for its offset in place of 'Z', or set timezone: UTC.`;
+  return listedColumns(files).flatMap(({ date }, index) =>
+    date?.endsWith("'Z'") ? [{ path: ['files', 'columns', index, 'date'], message }] : [],
+  );
+}
+
 /** A table's own keys follow the rules for the job's. */
 function checkTables(job: z.output<typeof jobSchema>): Issue[] {
   const tables = ('tables' in job.source && job.source.tables) || [];
@@ -108,5 +118,7 @@ function checkTables(job: z.output<typeof jobSchema>): Issue[] {
 
 /** Rules that need all sections to be sound, such as which source goes with which destination. */
 export function checkWhole(job: z.output<typeof jobSchema>): Issue[] {
-  return [checkRecords, checkTables, checkFileKeys, checkInPlace, checkPair].flatMap((check) => check(job));
+  return [checkRecords, checkTables, checkUtcMarks, checkFileKeys, checkInPlace, checkPair].flatMap((check) =>
+    check(job),
+  );
 }

@@ -14,7 +14,9 @@ const tableSettings = z.strictObject({
     .optional()
     .describe("A column, or keys that replace the job's `cursor` keys; `none` copies the whole table on each run."),
   key: textList().optional().describe('The columns that tell its rows apart.'),
-  transform: transformSettings.optional().describe("Replaces the job's transform."),
+  transform: transformSettings
+    .optional()
+    .describe("Replaces the job's transform whole, with its `drop`, `hash` and `mask`."),
 });
 
 export type TableSettings = z.output<typeof tableSettings>;

@@ -87,7 +87,9 @@ test('the header follows the transform', async () => {
 test('with no quoting, a value that would shift the columns is refused', async () => {
   const files = { format: 'csv', delimiter: '|', quote: 'none', header: false };
   expect((await writeFiles(files, [{ a: 'say "hi"', b: '' }], { fields })).text).toBe('say "hi"|\n');
-  await expect(writeFiles(files, [{ b: 'x|y' }], { fields })).rejects.toThrow(/k0.*"b" holds a character of the delimiter/);
+  await expect(writeFiles(files, [{ b: 'x|y' }], { fields })).rejects.toThrow(
+    /k0.*"b" holds a character of the delimiter/,
+  );
 });
 
 test('excel runs no formula and keeps digits', async () => {

@@ -46,6 +46,15 @@ destination:
     ['transform: { drop: a }\n', /^job.yml:8: transform.drop: "a" must be a list/],
     ['transform: { rename: { a: } }\n', /^job.yml:8: transform.rename.a: has no value/],
     ['transform: { set: { a: "{time:yyyymmdd}" } }\n', /^job.yml:8: transform.set.a: .*MM for the month/],
+    ['transform: { set: { author:ferry } }\n', /^job.yml:8: Put a space after the colon/],
+    [
+      'files: { pgp: { signWith: sesame-2, passphrase:hunter2 } }\n',
+      /^job.yml:8: Put a space after the colon of each key\.$/,
+    ],
+    [
+      `timezone: Europe/Berlin\nfiles: { columns: [{ field: a, date: "yyyy-MM-dd'T'HH:mm:ss'Z'" }] }\n`,
+      /^job.yml:9: files.columns.0.date: .*Europe\/Berlin/,
+    ],
     ['transform: { metadata: true }\n', /^job.yml:8: transform.metadata: Only search/],
     ['transform: { set: { a: 0.12345678901234567891 } }\n', /transform.set.a: has more digits/],
     [
