@@ -57,11 +57,8 @@ function refuseMisspelt(settings: TransformSettings, fields: Field[]): void {
     const mayHold = (name: string, index: number): boolean =>
       name === entry || isBelow(name, entry) || (fields[index]?.type === 'json' && isBelow(entry, name));
     if (entry !== pathOf(entry) || names.some(mayHold)) continue;
-    const renamed = Object.hasOwn(settings.rename, entry) ? settings.rename[entry] : undefined;
     throw new FerryError('usage', `transform.${step} names "${entry}", but records have no such field.`, {
-      next: renamed
-        ? `Renaming comes first, so write "${renamed}".`
-        : `Did you mean "${closest(entry, names)}"? If the source may lack the field, write "${entry}?".`,
+      next: `Did you mean "${closest(entry, names)}"? If the source may lack the field, write "${entry}?".`,
     });
   }
 }

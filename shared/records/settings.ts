@@ -94,6 +94,15 @@ function mistakeInValue(value: Json, hasHooks: boolean): string | undefined {
   return undefined;
 }
 
+/** A field that is hidden by the name it had would go out readable under its new one. */
+function hidesOldName(entry: string, rename: TransformSettings['rename']): string | undefined {
+  const isWithin = (path: string, outer: string): boolean => `${path}.`.startsWith(`${outer}.`);
+  const path = pathOf(entry);
+  const moved = Object.entries(rename).find(([from]) => isWithin(path, from));
+  if (!moved || Object.values(rename).some((to) => isWithin(path, to) || isWithin(to, path))) return undefined;
+  return `"${path}" is gone by then. Renaming comes first, so write "${moved[1]}${entry.slice(moved[0].length)}".`;
+}
+
 type Checked = { transform?: TransformSettings | undefined; hooks?: string | undefined; source: { type: string } };
 
 /** Mistakes that one key alone does not show. Paths start at the job. */
@@ -113,6 +122,7 @@ export function checkRecords({ transform, hooks, source }: Checked): { path: str
     if (outer)
       add(['rename', from], `It lies inside "${outer}", which is renamed too. Rename that one field by field.`);
   }
+  for (const { step, entry } of concealedBy(transform)) add([step], hidesOldName(entry, transform.rename));
   for (const [name, value] of Object.entries(transform.set)) {
     const outer = Object.keys(transform.set).find((other) => name.startsWith(`${other}.`));
     if (outer) add(['set', name], `It lies inside "${outer}", which is set too. Write it as part of that value.`);

@@ -55,6 +55,8 @@ destination:
       `timezone: Europe/Berlin\nfiles: { columns: [{ field: a, date: "yyyy-MM-dd'T'HH:mm:ss'Z'" }] }\n`,
       /^job.yml:9: files.columns.0.date: .*Europe\/Berlin/,
     ],
+    ['transform: { rename: { a.card: pan }, mask: [a.card] }\n', /^job.yml:8: transform.mask: .*write "pan"/],
+    ['transform: { rename: { a: b }, drop: ["a.ssn?"] }\n', /^job.yml:8: transform.drop: .*write "b.ssn\?"/],
     ['transform: { metadata: true }\n', /^job.yml:8: transform.metadata: Only search/],
     ['transform: { set: { a: 0.12345678901234567891 } }\n', /transform.set.a: has more digits/],
     [

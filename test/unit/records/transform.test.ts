@@ -122,7 +122,6 @@ describe('fields', () => {
     [{ hash: ['customer.emial'] }, /mean "customer.email"/],
     [{ mask: { Amount: { keepLast: 1 } } }, /mean "amount"/],
     [{ drop: ['user_id.x'] }, /mean "user_id"/],
-    [{ rename: { amount: 'total' }, hash: ['amount'] }, /write "total"/],
   ])('a wrong name in %o is refused', async (transform, next) => {
     expect((await openRecords(jobWith({ transform }))).needsFields).toBe(true);
     await expect(beginStage({ transform }, source)).rejects.toMatchObject({
