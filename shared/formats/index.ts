@@ -1,4 +1,4 @@
-import { type Batch, itemAt } from '../batch.ts';
+import { itemAt } from '../batch.ts';
 import { rowNeeds } from '../destinations/registry.ts';
 import { FerryError } from '../errors.ts';
 import type { Job } from '../job/schema.ts';
@@ -13,7 +13,7 @@ import type { Format, Sink } from './format.ts';
 import { Frame, summedColumns } from './frame.ts';
 import { jsonFormat } from './json.ts';
 import { fixedFormat, MESSAGE, messageFormat, templateColumns, templateFormat } from './lines.ts';
-import type { Counts, OpenFile, Output, WindowInfo } from './output.ts';
+import type { Counts, CsvBatch, OpenFile, Output, WindowInfo } from './output.ts';
 import type { ColumnSettings } from './settings.ts';
 import { listedColumns } from './spellings.ts';
 import { Splitter } from './split.ts';
@@ -60,19 +60,20 @@ function takesCsv(job: Job, records: Records, charset: Charset, listed: ColumnSe
 }
 
 /** The header was fixed when the window was planned, and a table may have been altered since. */
-function checkCsvWidth({ records }: Batch, columns: number): void {
+function checkCsvColumns({ records, columns }: CsvBatch, planned: Field[]): void {
+  const refuse = (change: string): never => {
+    throw new FerryError('refused', `${change} when the window was planned.`, {
+      next: 'List the columns to send in files.columns.',
+    });
+  };
+  const titles = planned.map(({ path }) => path.join('.')).join(', ');
+  if (columns && columns.join(', ') !== titles)
+    refuse(`The source's columns are ${columns.join(', ')}, but were ${titles}`);
   const values = itemAt(records, 0)
     .toString('latin1')
     .replace(/"[^"]*"/g, '')
     .split(',').length;
-  if (values === columns) return;
-  throw new FerryError(
-    'refused',
-    `The source gives ${values} columns, but had ${columns} when the window was planned.`,
-    {
-      next: 'List the columns to send in files.columns.',
-    },
-  );
+  if (values !== planned.length) refuse(`The source gives ${values} columns, but had ${planned.length}`);
 }
 
 export async function openOutput(job: Job, source: Description): Promise<Output> {
@@ -147,7 +148,7 @@ export async function openOutput(job: Job, source: Description): Promise<Output>
       try {
         for await (const read of batches) {
           const batch = await stage.apply(read);
-          if (csv && !listed && batch.records.ends.length > 0) checkCsvWidth(batch, fields.length);
+          if (csv && !listed && batch.records.ends.length > 0) checkCsvColumns(read, fields);
           const { rows, rejected } = encoder.encode(batch.records);
           for (const { index, reason } of rejected) await stage.reject(batch, index, reason, text);
           await splitter.write(rows);

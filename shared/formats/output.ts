@@ -17,6 +17,11 @@ export interface WindowInfo extends Range {
   values: JsonObject;
 }
 
+/** Rows of the `csv` shape carry no names, so a source may say which columns they have. */
+export interface CsvBatch extends Batch {
+  columns?: string[] | undefined;
+}
+
 export interface FileWriter {
   /** The writer keeps `chunk`, so the caller must not change it. Wait for one write before the next. */
   write(chunk: Buffer): Promise<void>;

@@ -1,5 +1,6 @@
 import type { Batch } from '../../batch.ts';
 import type { Finding } from '../../finding.ts';
+import type { CsvBatch } from '../../formats/output.ts';
 import type { Json } from '../../json.ts';
 import type { Field, Horizon, ReadOptions, Scope, Source } from '../source.ts';
 import { cutScope } from './cut.ts';
@@ -53,9 +54,11 @@ export function sqlSource<Relation extends DescribedRelation>(dialect: Dialect<R
       return Number(rows[0]?.[0]);
     },
     cut: async (scope, size) => cutScope(await current(), scope, size),
-    async *read(scope, readOptions) {
+    async *read(scope, readOptions): AsyncIterable<CsvBatch> {
       try {
-        yield* dialect.read(await current(), scope, readOptions);
+        const relation = await current();
+        const columns = readOptions.columns ?? relation.subject.columns.map(({ name }) => name);
+        for await (const batch of dialect.read(relation, scope, readOptions)) yield { ...batch, columns };
       } catch (error) {
         if (error instanceof ColumnsChanged) known = undefined;
         throw error;

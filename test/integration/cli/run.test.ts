@@ -76,6 +76,19 @@ test('status names the command that mends a failure, and that command does', asy
   expect((await job.run('retry', '--confirm', sent[0])).code).toBe(2);
 });
 
+test('a CSV window never puts values under the titles of columns that have since moved', async () => {
+  const job = await project({ files: { format: 'csv', maxBytes: '15' } });
+  expect((await job.run('run')).code).toBe(1);
+  await job.database.sql('alter table orders drop note, add paid boolean');
+  job.write({ files: { format: 'csv' } });
+  expect((await job.run('retry')).stderr).toContain('are id, at, paid, but were id, note, at');
+  job.write({ files: { format: 'csv', columns: ['id', 'at'] } });
+  await job.run('retry');
+  expect(job.names().map((name) => readFileSync(join(job.out, name), 'utf8'))).toEqual([
+    expect.stringMatching(/^id,at\n1,2026/),
+  ]);
+});
+
 test('retry settles unconfirmed files, one as arrived and one by sending it again', async () => {
   const job = await project();
   writeFileSync(job.out, 'a file where the folder should be');
