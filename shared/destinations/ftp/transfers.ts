@@ -1,4 +1,5 @@
 import type { Socket } from 'node:net';
+import { setImmediate } from 'node:timers/promises';
 import { FerryError } from '../../errors.ts';
 import { dial, startSocket } from '../network.ts';
 import type { Control, Reply } from './control.ts';
@@ -136,7 +137,10 @@ export class Transfers {
       try {
         const socket = await dial(settings, this.#host, port);
         this.#passive.command = command;
-        return socket;
+        // The proxy library sets the socket flowing a turn later, which would drop the start of a download.
+        socket.on('error', () => {});
+        await setImmediate();
+        return socket.pause();
       } catch (error) {
         // Some firewalls open a data port only when they see it in a PASV reply.
         if (known || command === 'PASV') throw this.#control.lost(`open data port ${port} to ${action}`, error);

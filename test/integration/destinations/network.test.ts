@@ -91,7 +91,10 @@ test.each([
   ]);
   const args = ['-i', host, '-p', `${port}`, '-u', 'ferry', '-P', 'p@ss word'];
   const counter = await forThisTest(startProxy(await forThisTest(startDaemon({ program, folder, port, args }))));
-  const { settings, peek } = await placeOn(await forThisTest(start()), more);
+  const server = await forThisTest(start());
+  // FTP's replies take this way and its data does not, so a download begins before it is announced.
+  const slow = await forThisTest(startProxy(server, { delayMs: 5 }));
+  const { settings, peek } = await placeOn(server, { ...more, port: slow.port });
   const session = await connect({ ...settings, proxy: `socks5://ferry:p%40ss%20word@${host}:${counter.port}` });
   for (let index = 0; index < 20; index++) await publish(session, `${index}`, bytes.subarray(0, (index % 2) * 20_000));
   await publish(session, 'b', bytes);
