@@ -39,6 +39,8 @@ export interface RowNeeds {
   inOrder: boolean;
   /** A window also takes the records past its end, which the next one takes again: so a row that keeps changing arrives. */
   readsAhead: boolean;
+  /** It keeps the last record that it gets for something, so that one must be the newest. */
+  keepsLast?: boolean;
   /** Tables whose names differ only in letter case would end up in one target. */
   foldsCase?: boolean;
   /** Its sessions have `settle`. */

@@ -22,7 +22,7 @@ import { isHeld, keepRenewing, newLease, POLL_MS } from '../pipeline/timing.ts';
 import { LocalQueue } from './local-queue.ts';
 import { processWorker } from './worker.ts';
 
-const PLANNING_PROBLEMS: Problem['about'][] = ['plan', 'held', 'missing'];
+const PLANNING_PROBLEMS: Problem['about'][] = ['plan', 'held', 'restart', 'missing'];
 /** A plan that takes this long is waiting for the source to cut a large window: time to load the destination's code. */
 const SLOW_PLAN_MS = 60;
 

@@ -5,7 +5,7 @@ import type { Store } from '../ledger/store.ts';
 /** `location` is a directory or `s3://bucket/prefix`. */
 export async function openStore(location: string): Promise<Store> {
   if (/^s3:\/\//i.test(location)) return (await import('../ledger/s3-store.ts')).openS3Store(location);
-  if (location === '' || /^\w+:\/\//.test(location)) {
+  if (location === '' || /^(s3:|\w\w+:[\\/])/i.test(location)) {
     throw new FerryError('usage', `"${location}" cannot hold a ledger.`, {
       next: 'Give a directory, or s3://bucket/prefix.',
     });

@@ -1,3 +1,5 @@
+import { isBelow } from '../records/paths.ts';
+import { concealedInSource } from '../records/settings.ts';
 import type { Job } from './schema.ts';
 import { cursorSettings } from './settings.ts';
 import type { TableSettings } from './tables.ts';
@@ -46,12 +48,17 @@ export function memberJob(job: Job, table: string): Job {
     typeof own.cursor === 'object'
       ? { ...(job.cursor ?? cursorSettings.parse({ field: own.cursor.field })), ...own.cursor }
       : job.cursor;
+  const transform = own.transform ?? job.transform;
+  const hidden = concealedInSource(transform);
   return {
     ...job,
     name: memberName(job.name, table),
     table,
     source: { ...job.source, table, ...(own.key && { key: own.key }) } as Job['source'],
     cursor: own.cursor === 'none' ? undefined : cursor,
-    transform: own.transform ?? job.transform,
+    transform,
+    exposed: concealedInSource(job.transform).filter(
+      (name) => !hidden.some((one) => one === name || isBelow(name, one)),
+    ),
   };
 }

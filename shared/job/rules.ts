@@ -80,6 +80,22 @@ function checkInPlace({ source, destination, transform, hooks }: z.output<typeof
   return transform || hooks ? [] : [{ path, message: 'has nothing to change. Add a transform or hooks.' }];
 }
 
+/** The server and database that a SQL source or destination reaches, as far as its settings tell. */
+function databaseOf({ type, ...keys }: { type: string; url?: unknown; database?: unknown }): string | undefined {
+  if (typeof keys.url !== 'string' || !URL.canParse(keys.url)) return undefined;
+  const { host, pathname } = new URL(keys.url);
+  return JSON.stringify([type, host, pathname, keys.database]);
+}
+
+/** Each table's default target has its name, so in the same database it would be the table itself. */
+function checkOwnTable({ source, destination }: z.output<typeof jobSchema>): Issue[] {
+  const database = databaseOf(destination);
+  if (!('table' in destination) || destination.table !== '{table}' || !database || database !== databaseOf(source))
+    return [];
+  const message = 'is the source table itself, whose rows it would overwrite. Give another database, schema or name.';
+  return [{ path: ['destination', 'table'], message }];
+}
+
 function supplyOf({ source, transform, hooks }: z.output<typeof jobSchema>): Supply {
   const names = 'tables' in source ? source.tables?.map(({ name }) => name) : undefined;
   const isSeveral = names !== undefined && (names.length > 1 || names.some((name) => /^!|\*/.test(name)));
@@ -118,7 +134,7 @@ function checkTables(job: z.output<typeof jobSchema>): Issue[] {
 
 /** Rules that need all sections to be sound, such as which source goes with which destination. */
 export function checkWhole(job: z.output<typeof jobSchema>): Issue[] {
-  return [checkRecords, checkTables, checkUtcMarks, checkFileKeys, checkInPlace, checkPair].flatMap((check) =>
-    check(job),
+  return [checkRecords, checkTables, checkUtcMarks, checkFileKeys, checkInPlace, checkOwnTable, checkPair].flatMap(
+    (check) => check(job),
   );
 }

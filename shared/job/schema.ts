@@ -37,4 +37,6 @@ export type Job = z.output<typeof jobSchema> & {
   file: string;
   /** Set on the member that stands for one of a job's `tables`. */
   table?: string | undefined;
+  /** What the job's transform hides, and a member's own does not. */
+  exposed?: string[] | undefined;
 };

@@ -19,7 +19,12 @@ export const handoverKeys = {
     .refine((millis) => millis >= 1000 && 86_400_000 % millis === 0, 'must be a step that divides a day, such as 10m.')
     .optional()
     .describe("Rounds `{time}` in `folder` down to this step, by the clock of the job's zone."),
-  order: z.enum(['any', 'cursor']).default('any').describe('`cursor` orders records, numbers and deliveries.'),
+  order: z
+    .enum(['any', 'cursor'])
+    .optional()
+    .describe(
+      '`cursor` orders records, numbers and deliveries. Default: `any`, but `cursor` for MQTT with `retain` and for an index with `key`, if the job has a cursor.',
+    ),
   empty: flag().default(false).describe('Whether a window with no records gives an empty file.'),
   checksum: z.enum(['sha256', 'sha1', 'md5']).optional().describe('Follows each file with `NAME.sha256` or the like.'),
   schema: flag()

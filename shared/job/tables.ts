@@ -16,7 +16,7 @@ const tableSettings = z.strictObject({
   key: textList().optional().describe('The columns that tell its rows apart.'),
   transform: transformSettings
     .optional()
-    .describe("Replaces the job's transform whole, with its `drop`, `hash` and `mask`."),
+    .describe("Replaces the job's transform whole, and must hide what that one hides."),
 });
 
 export type TableSettings = z.output<typeof tableSettings>;

@@ -83,10 +83,18 @@ export interface Outage {
   failure: Failure;
 }
 
+/** A number cursor's `highest` value, if there is a record, has fallen below this `position`. */
+export interface Fall {
+  position: string;
+  highest?: string | undefined;
+  restarted: boolean;
+}
+
 export interface PlanNotes {
   at: number;
   failure?: Failure | undefined;
   heldBy?: Horizon['heldBy'];
+  fall?: Fall | undefined;
   /** `staging.maxBytes` kept the window from being planned. */
   full?: boolean | undefined;
   /** Records past the position. */

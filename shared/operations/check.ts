@@ -5,12 +5,10 @@ import { justBefore } from '../cursor.ts';
 import { rowNeeds } from '../destinations/registry.ts';
 import { FerryError } from '../errors.ts';
 import type { Finding } from '../finding.ts';
-import type { Job } from '../job/schema.ts';
 import type { Context } from '../pipeline/context.ts';
+import { refuseExposed } from '../pipeline/plan/exposed.ts';
 import { checkIdentity, layoutChange } from '../pipeline/plan/identity.ts';
 import { checkDatabases } from '../records/index.ts';
-import { isBelow } from '../records/paths.ts';
-import { concealedInSource } from '../records/settings.ts';
 import type { Source } from '../sources/source.ts';
 import { checkPartner, checkTarget } from './check-destination.ts';
 import { membersOf } from './context.ts';
@@ -74,6 +72,7 @@ async function* checkSource(context: Context): AsyncIterable<Finding> {
 }
 
 async function* checkFiles(context: Context): AsyncIterable<Finding> {
+  await refuseExposed(context);
   const { hash = [], hashKey } = context.job.transform ?? {};
   if (hash.length > 0 && hashKey === undefined) {
     yield warning(
@@ -94,22 +93,6 @@ async function* checkFiles(context: Context): AsyncIterable<Finding> {
   yield { ...ok(tried + named), untried: read === 0 || undefined };
 }
 
-/** A table's own transform replaces the job's whole, and with it whatever that drops, hashes or masks. */
-async function* checkHidden(member: Context, job: Job): AsyncIterable<Finding> {
-  const hidden = concealedInSource(member.job.transform);
-  const left = concealedInSource(job.transform).filter(
-    (name) => !hidden.some((one) => one === name || isBelow(name, one)),
-  );
-  if (left.length === 0) return;
-  const fields = await (await member.source()).fields({});
-  const shown = left.filter((name) => fields.some(({ path }) => path[0] === name.split('.')[0]));
-  if (shown.length === 0) return;
-  yield warning(
-    `Its transform replaces the job's, and does not hide ${shown.join(', ')}.`,
-    "Repeat the job's drop, hash and mask in the table's transform.",
-  );
-}
-
 async function collect(area: Area, steps: AsyncIterable<Finding>): Promise<AreaFinding[]> {
   const findings: Finding[] = [];
   try {
@@ -120,15 +103,12 @@ async function collect(area: Area, steps: AsyncIterable<Finding>): Promise<AreaF
   return findings.map((finding) => ({ area, ...finding }));
 }
 
-async function checkMember(context: Context, job: Job): Promise<AreaFinding[]> {
+async function checkMember(context: Context): Promise<AreaFinding[]> {
   const { table, destination } = context.job;
   const findings = await collect('source', checkSource(context));
   // With no source there is no record to try, and the same failure would show again.
   if (findings[0]?.level === 'ok') {
-    findings.push(
-      ...(await collect('files', checkFiles(context))),
-      ...(await collect('files', checkHidden(context, job))),
-    );
+    findings.push(...(await collect('files', checkFiles(context))));
     if (rowNeeds(destination)) findings.push(...(await collect('destination', checkTarget(context))));
   }
   if (table === undefined) return findings;
@@ -140,9 +120,7 @@ async function checkMember(context: Context, job: Job): Promise<AreaFinding[]> {
 async function checkMembers(context: Context, table: string | undefined): Promise<AreaFinding[]> {
   try {
     const concurrency = context.job.source.connections;
-    return (
-      await pMap(await membersOf(context, table), (member) => checkMember(member, context.job), { concurrency })
-    ).flat();
+    return (await pMap(await membersOf(context, table), checkMember, { concurrency })).flat();
   } catch (error) {
     return [{ area: 'source', ...failed(error) }];
   }

@@ -71,15 +71,16 @@ export function memberLedger({ job, store, worker }: LedgerContext, table: strin
   return openLedger({ name: memberName(job.name, table), file: job.file, table }, store, worker);
 }
 
-/** A row destination takes staged files of its batch size. */
-function withBatchSize(job: Job): Job {
-  const maxRecords = job.files.maxRecords ?? rowNeeds(job.destination)?.batchSize;
-  return { ...job, files: { ...job.files, maxRecords } };
+/** A row destination takes staged files of its batch size, and may need their records in order. */
+function withRowDefaults(job: Job): Job {
+  const needs = rowNeeds(job.destination);
+  const { maxRecords = needs?.batchSize, order = needs?.keepsLast && job.cursor ? 'cursor' : 'any' } = job.files;
+  return { ...job, files: { ...job.files, maxRecords, order } };
 }
 
 export function openContext(options: ContextOptions): Context {
   const { store, queue, worker, adapters } = options;
-  const root = withBatchSize(options.job);
+  const root = withRowDefaults(options.job);
   const base = openLedger(root, store, worker);
   const partner = new Partner(
     base,

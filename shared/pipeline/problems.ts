@@ -12,7 +12,18 @@ const HELD_TOO_LONG_MS = 3_600_000;
 
 /** Something stuck, with its cause and the next step. */
 export interface Problem extends Failure {
-  about: 'plan' | 'held' | 'full' | 'missing' | 'strays' | 'slice' | 'outage' | 'upload' | 'parked' | 'unconfirmed';
+  about:
+    | 'plan'
+    | 'held'
+    | 'restart'
+    | 'full'
+    | 'missing'
+    | 'strays'
+    | 'slice'
+    | 'outage'
+    | 'upload'
+    | 'parked'
+    | 'unconfirmed';
   window?: number | undefined;
   files?: string[] | undefined;
 }
@@ -21,9 +32,9 @@ export const iso = (millis: number): string => new Date(millis).toISOString();
 const sample = (names: string[]): string =>
   names.slice(0, 3).join(', ') + (names.length > 3 ? ` and ${names.length - 3} more` : '');
 
-export function headProblems(context: LedgerContext, { lastPlan, strays, outage, open }: Head): Problem[] {
+export function headProblems(context: LedgerContext, { position, lastPlan, strays, outage, open }: Head): Problem[] {
   const problems: Problem[] = [];
-  const { failure, heldBy, missing, full } = lastPlan ?? {};
+  const { failure, heldBy, missing, full, fall } = lastPlan ?? {};
   const run = commandFor(context, 'run');
   if (failure) problems.push({ about: 'plan', ...failure, next: failure.next ?? `Nothing is lost. Run ${run}` });
   if (heldBy && context.worker.now() - Date.parse(heldBy.since) > HELD_TOO_LONG_MS) {
@@ -31,6 +42,13 @@ export function headProblems(context: LedgerContext, { lastPlan, strays, outage,
       about: 'held',
       message: `The window is held back by ${heldBy.what}, since ${heldBy.since}.`,
       next: 'Have it committed or rolled back.',
+    });
+  }
+  if (fall?.restarted && fall.position === position) {
+    problems.push({
+      about: 'restart',
+      message: `No record lies past the position ${position}, and the cursor's numbers seem to have started again, as after a TRUNCATE or a restore. New records below the position are not sent.`,
+      next: `To send them, give the last number before them: ${commandFor(context, 'position', '--set', 'NUMBER')}. If the newest records were only deleted, give ${fall.highest ?? 0}.`,
     });
   }
   if (full) {

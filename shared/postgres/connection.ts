@@ -80,6 +80,12 @@ function addressOf(text: string, ca: string | undefined): pg.ClientConfig & { mo
   };
   const [flag, mode = flag] = [take('ssl'), take('sslmode') ?? process.env.PGSSLMODE];
   const [root, cert, key] = [take('sslrootcert'), take('sslcert'), take('sslkey')];
+  // The driver passes over a key that it does not know, and the link would be less safe than the URL says.
+  if ([...url.searchParams.keys()].some((name) => /ssl|tls/i.test(name) && name !== 'sslnegotiation')) {
+    throw new FerryError('usage', 'The PostgreSQL URL has a TLS option that Ferry does not know.', {
+      next: 'Use sslmode, sslrootcert, sslcert and sslkey, spelled so.',
+    });
+  }
   const stated = mode === undefined && !(ca || root || cert) ? undefined : tlsModeOf(mode);
   const ssl = stated !== 'off' && {
     ca: ca ?? (root === 'system' ? undefined : readPem(root)),

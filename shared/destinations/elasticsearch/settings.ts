@@ -66,6 +66,7 @@ export function elasticsearchNeeds(settings: ElasticsearchSettings): RowNeeds {
     // Every write carries a condition or a version, so files may overtake each other.
     inOrder: false,
     readsAhead: mode === 'index',
+    keepsLast: key !== undefined,
     foldsCase: true,
     settles: mode === 'update',
     inPlace: mode === 'update',

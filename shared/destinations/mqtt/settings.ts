@@ -95,11 +95,12 @@ export const mqttSettings = z
 
 export type MqttSettings = z.output<typeof mqttSettings>;
 
-export function mqttNeeds({ topic }: MqttSettings): RowNeeds {
+export function mqttNeeds({ topic, retain }: MqttSettings): RowNeeds {
   const holdsTable = placeholdersOf(topic).some(({ name }) => name === 'table');
   return {
     inOrder: true,
     readsAhead: false,
+    keepsLast: retain,
     batchSize: 10_000,
     rules: (supply) => [needsName('topic', holdsTable, supply)],
   };

@@ -49,14 +49,16 @@ export async function plan(context: Context, task: PlanTask): Promise<Planned | 
   if (open === 'none' || head.paused) return undefined;
   if (open === 'behind' && !(head.behind && (await mayCatchUp(context)))) return undefined;
 
-  const notes: PlanNotes = { at: context.worker.now() };
+  const notes: PlanNotes = { at: context.worker.now(), fall: head.lastPlan?.fall };
   let planned: Planned | undefined;
   try {
     // With an id, a retry finds the window that a failed try did open.
     const request = { ...task, id: task.id ?? uniqueId(context.worker) };
     const latest = async (isRetry: boolean): Promise<Head> => (isRetry ? context.ledger.head() : head);
     const next = await promptly(context, async (isRetry) => planNext(context, await latest(isRetry), request));
-    ({ planned, heldBy: notes.heldBy } = next);
+    const { planned: opened, ...seen } = next;
+    planned = opened;
+    Object.assign(notes, seen);
     const [leftOut] = await Promise.all([
       promptly(context, () => countLeftOut(context)),
       promptly(context, async (isRetry) => recheck(context, await latest(isRetry))),

@@ -14,6 +14,7 @@ import { chooseIndices, cutWindow } from './cut.ts';
 import { checkIdentity } from './identity.ts';
 import type { Planned } from './index.ts';
 import { type Draft, findRequested, openWindow } from './open.ts';
+import { watchFall } from './restart.ts';
 
 /** Each open window has an entry in the head, which every task reads. */
 const MAX_OPEN_WINDOWS = 10_000;
@@ -145,7 +146,7 @@ export async function planNext(
   context: Context,
   head: Head,
   task: PlanTask,
-): Promise<{ planned?: Planned | undefined; heldBy?: Horizon['heldBy'] }> {
+): Promise<{ planned?: Planned | undefined } & Pick<PlanNotes, 'heldBy' | 'fall'>> {
   const { job, ledger } = context;
   const { id } = task;
   const repeated = await findRequested(context, head, id);
@@ -165,13 +166,14 @@ export async function planNext(
 
   const next = await findNextWindow(context, head, task.mayWait);
   const { indices, horizon } = next;
+  const fall = job.cursor && cursorKind === 'number' ? watchFall(head, horizon) : undefined;
   const schema = await digestSchema(context);
   const lead = schema === undefined || schema === head.schema ? [] : [schemaSlice()];
   const advance = advancer(context, head, next, { identity, cursorKind, schema });
   const slices = [...lead, ...(await slicesOf(context, cursorKind, next))];
   if (slices.length === 0 && !job.files.empty) {
     await ledger.editHead(advance);
-    return { heldBy: horizon.heldBy };
+    return { heldBy: horizon.heldBy, fall };
   }
   const planned = await openWindow(context, head, {
     kind: 'next',
@@ -181,7 +183,7 @@ export async function planNext(
     described: next.described,
     claim: (current) => (advance(current) ? structuredClone(slices) : undefined),
   });
-  return { planned, heldBy: horizon.heldBy };
+  return { planned, heldBy: horizon.heldBy, fall };
 }
 
 /** Counts the records that no window holds: those past the position, and those with no cursor value. */

@@ -11,6 +11,7 @@ import type { Context } from '../context.ts';
 import { OVERDUE_MS } from '../timing.ts';
 import { sendSlices, startSlices } from '../window.ts';
 import { uniqueId } from '../worker.ts';
+import { refuseExposed } from './exposed.ts';
 import type { Planned } from './index.ts';
 
 const REMEMBERED_REQUESTS = 50;
@@ -80,6 +81,7 @@ export async function findRequested(
 export async function openWindow(context: Context, known: Head, draft: Draft): Promise<Planned | undefined> {
   const { job, ledger, worker } = context;
   const { kind, range, parameters, indices, id = `${worker.id}/${worker.now()}/${worker.random()}` } = draft;
+  if (kind !== 'resend') await refuseExposed(context);
   const fields = kind === 'resend' ? [] : await windowFields(context, { ...range, parameters, indices });
   const ordered =
     (kind !== 'resend' && (await context.description()).ordered) ||

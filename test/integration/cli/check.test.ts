@@ -65,15 +65,17 @@ test.each([
   expect(failuresOf(await job.json('check'))).toEqual([expect.stringMatching(cause)]);
 });
 
-test("check warns where a table's own transform lays open what the job's hides", async () => {
+test("a table whose own transform lays open what the job's hides is refused by check and by run", async () => {
   const tables = [{ name: 'orders', transform: { rename: { note: 'text' }, drop: ['at'] } }];
   const job = await project({
     source: { table: undefined, tables },
     transform: { drop: ['at', 'gone?'], mask: ['note'] },
   });
   expect((await job.json('check')).findings.filter(({ level }) => level !== 'ok')).toMatchObject([
-    { level: 'warning', message: expect.stringMatching(/^orders: .* does not hide note\.$/) },
+    { level: 'failed', message: expect.stringMatching(/^orders: .* does not hide note\.$/) },
   ]);
+  expect(await job.run('run')).toMatchObject({ code: 2, stderr: expect.stringContaining('does not hide note') });
+  expect(job.delivered()).toEqual([]);
 });
 
 test('check warns of numbers that have started again below the position, and of a hash with no key', async () => {

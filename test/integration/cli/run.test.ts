@@ -186,6 +186,14 @@ test('a run from another folder is refused, where it would send everything again
   expect(job.delivered()).toEqual(ids(1, 5));
 });
 
+test.each(['s3:/bucket/x', 'S3:bucket', 'gs://bucket'])('the state %s is not taken for a folder', async (state) => {
+  const job = await project();
+  expect(await job.run('run', '--state', state)).toMatchObject({
+    code: 2,
+    stderr: expect.stringContaining('cannot hold'),
+  });
+});
+
 test('a state that only .env names is refused, where the default one would start over', async () => {
   const job = await project();
   await job.run('run', '--state', 'kept');

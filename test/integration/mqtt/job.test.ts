@@ -43,6 +43,15 @@ test('a broker restart in the middle of a file loses nothing, and the copies sha
   );
 });
 
+test('the message that is retained is the newest, however the table holds its rows', async () => {
+  const broker = await ownBroker();
+  const { received } = await subscribe(broker);
+  const backwards = { query: 'select * from items order by price, id desc', key: 'id' };
+  const run = await begin(3, backwards, destinationOn(broker, { retain: true }));
+  expect(await run('run')).toMatchObject({ code: 0 });
+  expect((await received()).map(({ text }) => JSON.parse(text).record.id)).toEqual([1, 2, 3]);
+});
+
 test('check and verify publish nothing and say what they cannot know; a second run sends nothing', async () => {
   const broker = await ownBroker();
   const { received } = await subscribe(broker);

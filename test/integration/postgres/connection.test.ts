@@ -33,6 +33,9 @@ it('says why it cannot sign in or read, and never shows the password', async () 
   for (const bad of ['127.0.0.1/db', 'mysql://127.0.0.1/db', 'postgres://u:12#3@127.0.0.1/db']) {
     expect(() => open({ ...settings, url: bad })).toThrow('The PostgreSQL URL cannot be read.');
   }
+  expect(() => open({ ...settings, url: `${url}?ssl-mode=verify-full` })).toThrow(
+    'a TLS option that Ferry does not know',
+  );
 });
 
 it('gives up on a server that goes silent, while connecting or in a read', async () => {

@@ -23,8 +23,20 @@ test.each([
   expect(define({ table: 'all_{table}' })).not.toThrow();
 });
 
+test('a table is not its own target by default', () => {
+  const source = { type: 'postgres', url: 'postgres://reader@127.0.0.1/shop', table: 'orders' };
+  const define = (more: object) => () =>
+    defineJob('copy', {
+      source,
+      destination: { type: 'postgres', url: 'postgresql://writer@127.0.0.1/shop', ...more },
+    });
+  expect(define({})).toThrow(/destination\.table.*is the source table itself/);
+  expect(define({ table: 'archive.{table}' })).not.toThrow();
+  expect(define({ url: 'postgres://127.0.0.1/warehouse' })).not.toThrow();
+});
+
 test('a text hook is refused for a destination that takes rows', async () => {
-  const destination = { type: 'postgres', url: 'postgres://127.0.0.1/unused' };
+  const destination = { type: 'postgres', url: 'postgres://127.0.0.1/other' };
   const job = jobWith({ destination, hooks: hooksFile('export const text = () => "x";') });
   await expect(openOutput(job, { identity: {}, keyed: true, shapes: ['json'] })).rejects.toThrow(/takes rows/);
 });
