@@ -35,6 +35,12 @@ export async function connectMysql(server: Server): Promise<Database> {
   const execute = async (sql: string): Promise<void> => void (await run(sql));
   const literal = (text: string): string => `'${text.replace(/['\\]/g, '$&$&')}'`;
   const list = (columns: { name: string }[]): string => columns.map(({ name }) => quoteName(name)).join(', ');
+  let stageDefinition = '';
+  /** Quicker than deleting its rows and, unlike `truncate`, it does not end the transaction. */
+  async function clearStage(): Promise<void> {
+    await run(`drop temporary table if exists ${STAGE}`);
+    await run(stageDefinition);
+  }
   let closed = false;
   async function close(): Promise<void> {
     if (closed) return;
@@ -72,12 +78,12 @@ export async function connectMysql(server: Server): Promise<Database> {
       describeTable({ query, literal }, schema ?? server.database, name, /mariadb/i.test(`${version}`)),
     references: (table) => referencesOf({ query, literal }, table),
     typeFor: async (field, sourceType, isKey) => typeFor(field, sourceType, isKey),
-    async openStage(table, columns) {
-      await run(`drop temporary table if exists ${STAGE}`);
-      await run(`create temporary table ${STAGE} (ferry_place int primary key) engine = InnoDB
-        select 0 as ferry_place, ${list(columns)} from (select 1) ferry left join ${table} t on false limit 0`);
+    openStage(table, columns) {
+      stageDefinition = `create temporary table ${STAGE} (ferry_place int primary key) engine = InnoDB
+        select 0 as ferry_place, ${list(columns)} from (select 1) ferry left join ${table} t on false limit 0`;
+      return clearStage();
     },
-    clearStage: () => execute(`delete from ${STAGE}`),
+    clearStage,
     async load(table, columns, lines) {
       const values = tuplesOf(lines, columns);
       const insert = `insert into ${table} (${list(columns)}) values `;
