@@ -9,7 +9,7 @@ import { allOf, inIndices } from './query.ts';
 import { Scroll } from './scroll.ts';
 import type { ElasticsearchSettings } from './settings.ts';
 import { describes, tallyRanges } from './tally.ts';
-import { pathOf, STRICT } from './target.ts';
+import { pathOf } from './target.ts';
 import { DEFAULT_RESULT_WINDOW, type View } from './view.ts';
 
 /** The server holds a whole page in its heap. */
@@ -78,7 +78,7 @@ export class Reader {
 
   #open<Body extends { size: number }>(view: View, { query, slice, ...where }: Selection, body: Body): Scroll {
     const keepAlive = 2 * this.#settings.stallTimeout;
-    return new Scroll(view.client, { ...where, keepAlive, body: { ...body, query, slice } });
+    return new Scroll(view.client, { ...where, options: view.options, keepAlive, body: { ...body, query, slice } });
   }
 
   /** Yields a selection's documents, and returns the first reply's total and aggregations. */
@@ -91,10 +91,12 @@ export class Reader {
   ): AsyncGenerator<Batch, Envelope<Checks>> {
     const { cursor, client } = view;
     const records = shape !== 'keys';
+    // A document with its origin is written back whole, so a field that the server hid would be erased.
+    const source = records && origins ? await view.wholeSource() : records;
     signal.throwIfAborted();
     const scroll = this.#open(view, selection, {
       size,
-      _source: records,
+      _source: source,
       seq_no_primary_term: origins || undefined,
       sort: ordered && cursor ? cursor.sort('asc') : ['_doc'],
       docvalue_fields: tracked && cursor ? [cursor.docValue()] : undefined,
@@ -138,7 +140,7 @@ export class Reader {
     const { target, query, preference } = selection;
     for (let size = Math.min(this.#sampleSize, most); ; size = Math.min(this.#sampleSize, most)) {
       const body = { query, size, sort: ['_doc'], track_total_hits: false };
-      const request = { path: pathOf(target, '_search'), query: { ...STRICT, preference }, body, signal };
+      const request = { path: pathOf(target, '_search'), query: { ...view.options, preference }, body, signal };
       let bytes = 0;
       for await (const chunk of await withBackoff(() => view.client.stream(request), signal)) bytes += chunk.length;
       const fitting = Math.max(1, Math.min(most, Math.floor((PAGE_BYTES * size) / bytes)));

@@ -3,7 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { type Request, type SearchClient, withBackoff } from '../../search/client.ts';
 import { notUnderstood, requireComplete } from '../../search/errors.ts';
 import { Page } from './page.ts';
-import { pathOf, STRICT, type Target } from './target.ts';
+import { pathOf, type Target } from './target.ts';
 
 /** The default of the cluster's `search.max_keep_alive`. */
 const MAX_KEEP_ALIVE = 24 * 3_600_000;
@@ -12,6 +12,7 @@ const CLEAR_WAIT = 3000;
 
 export interface ScrollRequest {
   target: Target;
+  options: Request['query'];
   body: { size: number };
   preference?: string | undefined;
   /** In milliseconds. Short, since a killed process leaves its scrolls open and a node allows only 500. */
@@ -40,8 +41,8 @@ export class Scroll {
     this.#request = request;
     setMaxListeners(0, this.#connections.signal);
     this.#keepAlive = request.keepAlive;
-    const { target, body, preference } = request;
-    const query = { ...STRICT, preference, scroll: this.#keepAliveText() };
+    const { target, options, body, preference } = request;
+    const query = { ...options, preference, scroll: this.#keepAliveText() };
     const open = (): Promise<Page> =>
       this.#fetch(pathOf(target, '_search'), { ...body, track_total_hits: true }, query);
     this.#first = withBackoff(open, this.#closing.signal);

@@ -91,7 +91,8 @@ export class Targets {
       return [...new Set(names)];
     };
     const list = async (): Promise<Listing> => {
-      const [open, closed] = await Promise.all([named('open'), named('closed')]);
+      const [indices, closed, streams] = await Promise.all([named('open'), named('closed'), this.#streams(pattern)]);
+      const open = [...indices, ...streams];
       if (!name.dated || [...open, ...closed].some(name.matches)) return { open, closed };
       throw new FerryError('usage', `No index on ${this.#client.server} matches "${name.text}", for any date.`, {
         next: `Check the spelling of index${open[0] ? ` and its date format: there is "${open[0]}"` : ''}.`,
@@ -100,6 +101,16 @@ export class Targets {
     const listing = this.#listings.get(name.text) ?? list();
     this.#listings.set(name.text, listing);
     return listing;
+  }
+
+  /** `_alias` leaves data streams out. Older servers have no `_resolve`, so it is asked only where backing indices show. */
+  async #streams(pattern: string): Promise<string[]> {
+    const ask = <Reply>(path: string): Promise<Reply> =>
+      this.#client.ask({ path, query: { expand_wildcards: 'open' }, signal: this.#signal });
+    const indices = await ask<object>(pathOf([pattern], '_settings/index.uuid'));
+    if (!Object.keys(indices).some((name) => name.includes('.ds-'))) return [];
+    const resolved = await ask<{ data_streams: { name: string }[] }>(`/_resolve/index${pathTo(pattern)}`);
+    return resolved.data_streams.map(({ name }) => name);
   }
 }
 

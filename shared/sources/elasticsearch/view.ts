@@ -1,4 +1,5 @@
 import type { Range } from '../../cursor.ts';
+import { FerryError } from '../../errors.ts';
 import { type Request, type SearchClient, withBackoff } from '../../search/client.ts';
 import { notUnderstood, type Outcome, refusal, requireComplete } from '../../search/errors.ts';
 import { type Capabilities, CursorField } from './cursor-field.ts';
@@ -22,11 +23,13 @@ export interface Result<Aggregations = unknown> extends Outcome {
 }
 
 interface Settings {
-  settings: { index: { uuid: string; number_of_shards: string; max_result_window?: string } };
+  settings: { index: { uuid: string; number_of_shards: string; max_result_window?: string; frozen?: string } };
 }
 
 export const DEFAULT_RESULT_WINDOW = 10_000;
 const SEARCHES_PER_REQUEST = 200;
+const SETTINGS = 'index.uuid,index.number_of_shards,index.max_result_window,index.frozen';
+const HIDDEN_VECTORS = 'index.mapping.exclude_source_vectors';
 
 /** The documents that a job's query selects in some indices, as those are mapped now. It lasts for one operation. */
 export class View {
@@ -36,6 +39,8 @@ export class View {
   indices = new Map<string, IndexFacts>();
   /** Absent when the job has no cursor, or none of the indices maps it. */
   cursor: CursorField | undefined;
+  /** The parameters of every search. */
+  options: Record<string, string> = STRICT;
   #hasCursor = false;
   readonly #signal: AbortSignal | undefined;
 
@@ -51,7 +56,7 @@ export class View {
     this.#hasCursor = cursorName !== undefined;
     if (this.target.length === 0) return this;
     const [settings, cursor] = await Promise.all([
-      this.get<Record<string, Settings>>('_settings/index.uuid,index.number_of_shards,index.max_result_window'),
+      this.get<Record<string, Settings>>(`_settings/${SETTINGS}`),
       cursorName ? this.#cursorField(cursorName) : undefined,
     ]);
     for (const [name, entry] of Object.entries(settings)) {
@@ -59,7 +64,10 @@ export class View {
       if (!index?.number_of_shards) throw notUnderstood(this.client.server);
       const maxResultWindow = Number(index.max_result_window ?? DEFAULT_RESULT_WINDOW);
       this.indices.set(name, { uuid: index.uuid, shards: Number(index.number_of_shards), maxResultWindow });
+      // Elasticsearch 7 skips a frozen index without a word. Later versions warn of this parameter, so it is rarely sent.
+      if (index.frozen === 'true') this.options = { ...STRICT, ignore_throttled: 'false' };
     }
+    if (cursorName && !cursor) await this.#requireAbsent(cursorName);
     this.cursor = cursor;
     return this;
   }
@@ -76,6 +84,17 @@ export class View {
   get<Reply>(endpoint: string, query: Request['query'] = {}): Promise<Reply> {
     const request = { path: pathOf(this.target, endpoint), query: { ...STRICT, ...query }, signal: this.#signal };
     return this.client.ask<Reply>(request);
+  }
+
+  /** The `_source` parameter that gives whole documents. Only a server that may hide vectors takes the one for them. */
+  async wholeSource(): Promise<object | true> {
+    type Reply = Record<string, Partial<Record<'settings' | 'defaults', Record<string, string>>>>;
+    const query = { include_defaults: 'true', flat_settings: 'true' };
+    const indices = Object.values(await this.get<Reply>(`_settings/${HIDDEN_VECTORS}`, query));
+    const hides = indices.some(
+      ({ settings, defaults }) => settings?.[HIDDEN_VECTORS] === 'true' || defaults?.[HIDDEN_VECTORS] !== undefined,
+    );
+    return hides ? { exclude_vectors: false } : true;
   }
 
   within(range: Range, narrower?: Query): Query {
@@ -114,12 +133,21 @@ export class View {
     return fields?.[name] && new CursorField(name, fields[name]);
   }
 
+  /** `_field_caps` passes over an index whose shards are away, which would then be read as empty. A search tells. */
+  async #requireAbsent(field: string): Promise<void> {
+    const [count] = await this.counts([{ exists: { field } }]);
+    if (count === 0) return;
+    throw new FerryError('transient', `${this.client.server} has documents with "${field}", but gave no type for it.`, {
+      next: "If it goes on, look at the cluster's health, and check that cursor.field is mapped as a date or a number.",
+    });
+  }
+
   async #searchOnce<Aggregations>(searches: Search[]): Promise<Result<Aggregations>[]> {
     type Item = Result<Aggregations> & { status: number; error?: { type: string } };
     const { server } = this.client;
     const { responses } = await this.client.json<{ responses?: Item[] }>({
       path: pathOf(this.target, '_msearch'),
-      body: searches.flatMap(({ body, preference }) => [{ ...STRICT, preference }, body]),
+      body: searches.flatMap(({ body, preference }) => [{ ...this.options, preference }, body]),
       signal: this.#signal,
     });
     if (responses?.length !== searches.length) throw notUnderstood(server);

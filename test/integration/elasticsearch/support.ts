@@ -82,8 +82,8 @@ export async function startRelay(tamper = ({ forward }) => forward(), tls?) {
     const { method, url, headers } = request;
     const body = (await buffer(request)).toString();
     seen.push({ method, url, headers, body });
-    const forward = async () => {
-      const init = { method, headers: { 'content-type': headers['content-type'] }, body: body || undefined };
+    const forward = async (sent = body) => {
+      const init = { method, headers: { 'content-type': headers['content-type'] }, body: sent || undefined };
       const reply = await fetch(`${searchUrl()}${url}`, init);
       response.statusCode = reply.status;
       return reply.text();
