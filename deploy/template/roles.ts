@@ -1,3 +1,4 @@
+import { posix } from 'node:path';
 import { STEPS, type Step } from '../../shared/aws/names.ts';
 import { parseSecretId } from '../../shared/aws/secret-id.ts';
 import { arnOf, bucketArn, idOf, policy, type Resources, type Stack, sub } from './stack.ts';
@@ -55,14 +56,14 @@ function secretStatements({ jobs }: Stack, step: Step): object[] {
 function destinationStatements({ jobs }: Stack): object[] {
   return jobs.flatMap(({ outline }) => {
     const { type, url } = outline.settings.destination as { type: string; url?: string };
-    const [, bucket, prefix = ''] = /^s3:\/\/([\w.-]+)(\/[^$]*?)?\/*$/i.exec(url ?? '') ?? [];
+    const [, bucket, path = ''] = /^s3:\/\/([\w.-]+)(\/[^$]*)?$/i.exec(url ?? '') ?? [];
     if (type !== 's3' || !bucket) return [];
     const arn = `arn:\${AWS::Partition}:s3:::${bucket}`;
     return [
       ...allow(['s3:ListBucket'], [sub(arn)]),
       ...allow(
         ['s3:GetObject', 's3:PutObject', 's3:DeleteObject', 's3:AbortMultipartUpload', 's3:ListMultipartUploadParts'],
-        [sub(`${arn}${prefix}/*`)],
+        [sub(arn + posix.join('/', path, '*'))],
       ),
     ];
   });

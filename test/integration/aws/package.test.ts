@@ -22,7 +22,7 @@ writeProject(
     'jobs/a-b.yml': job({ schedule: 'rate(300s)', backup: { keep: '36h' } }),
     'jobs/a_b.yml': job({ schedule: 'cron(0 8 * * 1-5)', timezone: 'Asia/Shanghai', backup: { keep: '0d' } }),
     'jobs/often.yml': job({ schedule: 'rate(30 seconds)', webhook: '${secret:hook}' }),
-    'jobs/hourly.yml': job({ schedule: 'rate(1 hour)' }),
+    'jobs/hourly.yml': job({ schedule: 'rate(1 hour)', destination: { type: 's3', url: 's3://whole/' } }),
     'jobs/asked.yml': job({ destination: { type: 's3', url: 's3://theirs/in/' } }),
     '.env': 'LEFT_AT_HOME=hunter2',
   },
@@ -111,6 +111,7 @@ describe('the template', () => {
     expect(who('s3:DeleteObject', `${bucket}/quarantine/x`)).toEqual([]);
     expect(who('s3:PutObject', 'arn:aws:s3:::theirs/in/x')).toEqual(['upload']);
     expect(who('s3:PutObject', 'arn:aws:s3:::theirs/out/x')).toEqual([]);
+    expect(who('s3:PutObject', 'arn:aws:s3:::whole/x')).toEqual(['upload']);
     expect(who('kms:Decrypt', 'arn:aws:kms:r:a:key/k')).toHaveLength(3);
   });
 
