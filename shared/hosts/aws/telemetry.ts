@@ -47,13 +47,14 @@ export class Telemetry {
     logger[level](type, { job: this.#job, ...where, ...details });
   }
 
+  /** One batch of messages may look at a job several times, and the last look counts. */
   status({ lagSeconds, undelivered, problems }: JobStatus, running: boolean): void {
     // Where the cursor is no time, or nothing is delivered yet, the oldest undelivered window gives the lag.
     const waited = undelivered.since ? Math.round((Date.now() - Date.parse(undelivered.since)) / 1000) : 0;
-    this.#add('Lag', lagSeconds ?? waited);
-    this.#add('UndeliveredFiles', undelivered.files);
-    this.#add('Problems', problems.length);
-    this.#add('Running', Number(running));
+    this.#values.set('Lag', lagSeconds ?? waited);
+    this.#values.set('UndeliveredFiles', undelivered.files);
+    this.#values.set('Problems', problems.length);
+    this.#values.set('Running', Number(running));
     for (const { about, window, message, next } of problems) {
       logger.warn('problem', { job: this.#job, window, about, failure: { message, next } });
     }
