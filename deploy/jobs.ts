@@ -1,10 +1,10 @@
 import { createHash } from 'node:crypto';
 import { readFile } from 'node:fs/promises';
-import { basename } from 'node:path';
+import { basename, resolve } from 'node:path';
 import type { Step } from '../shared/aws/names.ts';
 import type { PackagedJob } from '../shared/hosts/aws/deployment.ts';
 import type { Timing } from '../shared/hosts/aws/ticks.ts';
-import { loadJobFiles } from '../shared/job/load.ts';
+import { listJobFiles, loadJobFiles } from '../shared/job/load.ts';
 import { type Outline, outlineOf } from '../shared/job/outline.ts';
 import { resolvePath } from '../shared/job/references.ts';
 import { childOf, type JobFile, type Scalar, scalarsOf } from '../shared/job/tree.ts';
@@ -16,6 +16,8 @@ export interface DeployedJob {
   name: string;
   file: JobFile;
   outline: Outline;
+  /** The files of its folder that it takes keys from, and that are therefore no jobs. */
+  bases: string[];
   /** The job as each function gets it. */
   forStep: Record<Step, { file: JobFile; outline: Outline }>;
 }
@@ -54,15 +56,27 @@ function withholdSecrets(original: JobFile, sections: string[]): JobFile {
   return file;
 }
 
+function takesFrom({ tree, directory }: JobFile, base: string): boolean {
+  return [...scalarsOf(tree)].some(([{ file }]) => file !== undefined && resolve(directory, file) === resolve(base));
+}
+
 export async function loadDeployedJobs(path: string): Promise<DeployedJob[]> {
-  return (await loadJobFiles(path)).map((file) => {
+  const [files, listed] = [await loadJobFiles(path), await listJobFiles(path)];
+  const leftOut = listed.filter((one) => !files.some(({ file }) => file === one));
+  // A base whose every key is replaced leaves no trace in its heirs, so all jobs answer for it.
+  const heirsOf = (base: string): JobFile[] => {
+    const heirs = files.filter((file) => takesFrom(file, base));
+    return heirs.length > 0 ? heirs : files;
+  };
+  return files.map((file) => {
     const outline = outlineOf(file);
     const view = (step: Step): DeployedJob['forStep'][Step] => {
       const own = withholdSecrets(file, unusedSections(step, outline));
       return { file: own, outline: outlineOf(own) };
     };
     const forStep = { plan: view('plan'), slice: view('slice'), upload: view('upload') };
-    return { name: file.name, file, outline, forStep };
+    const bases = leftOut.filter((base) => heirsOf(base).includes(file));
+    return { name: file.name, file, outline, bases, forStep };
   });
 }
 
@@ -79,7 +93,7 @@ export function timingOf({ schedule, timezone, settings }: Outline): Timing {
 
 /** The job with its paths pointing into the package, and the files to put there. */
 export async function packageJob(
-  { forStep }: DeployedJob,
+  { forStep, bases }: DeployedJob,
   step: Step,
 ): Promise<{ job: PackagedJob; files: [name: string, content: Buffer][] }> {
   const { file, outline } = forStep[step];
@@ -102,5 +116,5 @@ export async function packageJob(
   const job = { name: file.name, file: file.file, tree: editScalars(file, relocate).tree, timing: timingOf(outline) };
   const withoutDestination =
     step === 'upload' ? editScalars(withholdSecrets(file, ['destination']), relocate).tree : undefined;
-  return { job: { ...job, withoutDestination }, files: [...moved.values()] };
+  return { job: { ...job, bases, withoutDestination }, files: [...moved.values()] };
 }

@@ -17,6 +17,8 @@ export const MANIFEST = 'jobs.json';
 /** A job as the manifest in a function's package holds it. Its paths start at the package. */
 export interface PackagedJob extends Omit<JobFile, 'directory'> {
   timing: Timing;
+  /** The files of its folder that are no jobs because it extends them. */
+  bases: string[];
   /** For `upload`: the job with stand-ins for the destination's secrets. */
   withoutDestination?: JobFile['tree'] | undefined;
 }
@@ -32,7 +34,7 @@ export class Deployment {
   readonly name = process.env.FERRY_DEPLOYMENT ?? '';
   readonly readSecret = createSecretReader();
   readonly sqs = createSqsClient();
-  /** The jobs that are known not to be another job renamed. */
+  /** The jobs that are known not to be another job renamed, nor to extend one that has run. */
   readonly vetted = new Set<string>();
   readonly #jobs: Map<string, PackagedJob & JobFile>;
   #services: Services | undefined;

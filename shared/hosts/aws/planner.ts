@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { FerryError, kindOf, toFailure } from '../../errors.ts';
 import { tablesOf } from '../../job/members.ts';
-import { refuseRenamed } from '../../operations/renamed.ts';
+import { refuseLeftOut, refuseRenamed } from '../../operations/renamed.ts';
 import { notify, notifyUnresolved } from '../../operations/webhook.ts';
 import type { Context } from '../../pipeline/context.ts';
 import { type Planned, plan } from '../../pipeline/index.ts';
@@ -57,6 +57,8 @@ async function vet(invocation: Invocation, context: Context): Promise<void> {
   const { job, store } = context;
   if (deployment.vetted.has(job.name)) return;
   try {
+    // Packaging cannot see the ledger, and a job that is left out loses its own alarms with its schedule.
+    for (const base of deployment.job(job.name).bases) await refuseLeftOut(base, [], store);
     await refuseRenamed(job, store, deployment);
     deployment.vetted.add(job.name);
   } catch (error) {

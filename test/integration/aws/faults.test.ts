@@ -23,6 +23,8 @@ const { aws, jobs, sftp } = await setUp(
     rotated: {},
     former: {},
     renamed: { source: { table: 'former' } },
+    parent: { backup: { keep: '3d' } },
+    heir: { extends: 'parent.yml', schedule: 'rate(1 day)' },
   },
   {
     // Half a second a record: no more than 1,680 fit into one invocation.
@@ -75,6 +77,14 @@ describe('the packaged functions, under faults', () => {
     await invoke('renamed');
     await aws.idle();
     expect(jobs.renamed.ids()).toEqual([6]);
+  });
+
+  it('raise the alarm of a job that extends one that has run, whose feed has thereby stopped', async () => {
+    await jobs.parent.ledger().ledger.editHead((head) => Object.assign(head, { identity: { table: 'parent' } }));
+    await expect(aws.tick('heir')).rejects.toThrow('jobs/parent.yml has run as a job');
+    await aws.tick('heir', 'watch');
+    await vi.waitFor(() => expect(problemMetrics('heir')).toEqual([1, 1]));
+    await expect(invoke('healthy')).resolves.toMatchObject({ job: 'healthy' });
   });
 
   it('deliver each file once when every event comes twice at once and again late, within the connection cap', async () => {
