@@ -6,6 +6,7 @@ import type { JobFile } from '../shared/job/load.ts';
 import { ledgersOf, withContext } from '../shared/operations/context.ts';
 import { commandFor } from '../shared/pipeline/command.ts';
 import type { Context, LedgerContext } from '../shared/pipeline/context.ts';
+import { findFile } from '../shared/pipeline/history.ts';
 import { abandonWindow, releaseFiles, resend, settleUnconfirmed } from '../shared/pipeline/steer/retry.ts';
 import { findOpen, readWindow } from '../shared/pipeline/window.ts';
 import { agree, forEachJob, type JobOptions, openJobs, resolve, stopSignal } from './jobs.ts';
@@ -27,8 +28,12 @@ interface Retried {
   run?: TimedResult;
 }
 
+async function pathNamed(context: LedgerContext, name: string): Promise<string> {
+  return (await findFile(context, name))[0]?.path ?? name;
+}
+
 async function confirm(context: LedgerContext, name: string): Promise<string[]> {
-  const paths = await settleUnconfirmed(context, name === 'all' ? 'all' : [name], 'arrived');
+  const paths = await settleUnconfirmed(context, name === 'all' ? 'all' : [await pathNamed(context, name)], 'arrived');
   if (paths.length > 0 || name === 'all') return paths.map((path) => `confirmed ${path}`);
   throw new FerryError('usage', `No unconfirmed file is named ${name}.`, {
     next: `See which are: ${commandFor(context, 'status')}`,
@@ -60,7 +65,8 @@ async function sendAgain(context: Context, name: string): Promise<string> {
     const opened = await resend(context, { window: Number(name) });
     return opened ? `queued window ${name} again` : `window ${name} has no files`;
   }
-  if ((await settleUnconfirmed(context, [name], 'resend')).length === 0) await resend(context, { file: name });
+  const file = await pathNamed(context, name);
+  if ((await settleUnconfirmed(context, [file], 'resend')).length === 0) await resend(context, { file });
   return `queued ${name} again`;
 }
 

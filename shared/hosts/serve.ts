@@ -101,9 +101,8 @@ export async function serveJob({ resolve, store, signal, report, onTurn }: Serve
     const unplanned = result?.windows.length === 0 && result.status.problems.find(({ about }) => about === 'plan');
     failure ??= (ticked && unplanned) || undefined;
 
-    let wakeAt =
-      result?.retryAt ??
-      (result?.status.undelivered.windows || result?.warnings.length ? Date.now() + LOOK_AGAIN_MS : Infinity);
+    const unfinished = result?.status.undelivered.windows || result?.status.unconfirmedFiles || result?.warnings.length;
+    let wakeAt = result?.retryAt ?? (unfinished ? Date.now() + LOOK_AGAIN_MS : Infinity);
     const following = job && ticked ? nextTick(job, now) : tickAt;
     if (failure) {
       // A daily job whose source was down must not wait for tomorrow.

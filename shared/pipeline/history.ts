@@ -1,4 +1,5 @@
 import pMap, { pMapIterable } from 'p-map';
+import { FerryError } from '../errors.ts';
 import type { Counts, WindowInfo } from '../formats/output.ts';
 import type { Delivery, DeliveryFile, Head, WindowRecord } from '../ledger/records.ts';
 import type { LedgerContext } from './context.ts';
@@ -86,10 +87,6 @@ export async function recentWindows(context: LedgerContext, most: number): Promi
   return summaries;
 }
 
-export function hasName({ path }: { path: string }, name: string): boolean {
-  return path === name || path.endsWith(`/${name}`);
-}
-
 /** Every sending of a file, given by its name or its path, newest first: the last is the original. */
 export async function findFile(context: LedgerContext, name: string): Promise<SentFile[]> {
   const found: SentFile[] = [];
@@ -98,8 +95,14 @@ export async function findFile(context: LedgerContext, name: string): Promise<Se
   for await (const files of pMapIterable(windows, (window) => filesOf(context, window), {
     concurrency: WINDOWS_AT_ONCE,
   })) {
-    found.push(...files.filter((file) => hasName(file, name)));
-    if (found.some(({ window }) => window.kind !== 'resend')) break;
+    found.push(...files.filter(({ path }) => path === name || path.endsWith(`/${name}`)));
+    // A name with no folder may be in any older window too.
+    if (found.some(({ path, window }) => path === name && window.kind !== 'resend')) break;
   }
-  return found;
+  const paths = [...new Set(found.map(({ path }) => path))];
+  if (paths.includes(name)) return found.filter(({ path }) => path === name);
+  if (paths.length <= 1) return found;
+  throw new FerryError('usage', `${name} names several files, such as ${paths.slice(0, 3).join(', ')}.`, {
+    next: 'Give it with its folder.',
+  });
 }

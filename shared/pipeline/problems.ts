@@ -32,7 +32,11 @@ export const iso = (millis: number): string => new Date(millis).toISOString();
 const sample = (names: string[]): string =>
   names.slice(0, 3).join(', ') + (names.length > 3 ? ` and ${names.length - 3} more` : '');
 
-export function headProblems(context: LedgerContext, { position, lastPlan, strays, outage, open }: Head): Problem[] {
+export function headProblems(
+  context: LedgerContext,
+  { position, lastPlan, strays, outage }: Head,
+  hasUnsent: boolean,
+): Problem[] {
   const problems: Problem[] = [];
   const { failure, heldBy, missing, full, fall } = lastPlan ?? {};
   const run = commandFor(context, 'run');
@@ -72,7 +76,7 @@ export function headProblems(context: LedgerContext, { position, lastPlan, stray
       next: `Set source.key for the future. To export that whole range again: ${commandFor(context, 'run', ...rangeFlags({ from, to }))}`,
     });
   }
-  if (outage && open.some(({ state }) => state !== 'unconfirmed')) {
+  if (outage && hasUnsent) {
     const next = `${outage.failure.next ?? ''} The files stay staged; to send them now: ${commandFor(context, 'retry')}`;
     problems.push({
       about: 'outage',

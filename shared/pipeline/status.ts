@@ -42,10 +42,12 @@ async function inspectWindow(context: LedgerContext, entry: OpenWindow, status: 
   const { ledger } = context;
   const { undelivered } = status;
   const problems: Problem[] = [];
+  let resends = false;
   for (const slice of (await readWindow(context, entry)).slices) {
     const isOpen = slice.state === 'staged' || Boolean(slice.unconfirmed);
     const delivery = isOpen ? await ledger.read<Delivery>(ledger.keys.delivery(entry.number, slice.id)) : undefined;
     const unsent = delivery?.files.filter((file) => !isSettled(file));
+    resends ||= entry.state === 'unconfirmed' && Boolean(unsent?.length);
     if (!slice.result) undelivered.slices++;
     else if (isOpen) {
       undelivered.files += unsent?.length ?? slice.result.files;
@@ -53,6 +55,7 @@ async function inspectWindow(context: LedgerContext, entry: OpenWindow, status: 
     }
     problems.push(...sliceProblems(context, entry.number, slice, delivery));
   }
+  if (resends) undelivered.windows++;
   return problems;
 }
 
@@ -78,7 +81,7 @@ export async function inspect(context: LedgerContext): Promise<JobStatus> {
     undelivered: { windows: open.length, slices: 0, files: 0, bytes: 0, since: open[0] && iso(open[0].openedAt) },
     parkedFiles: 0,
     unconfirmedFiles: 0,
-    problems: headProblems(context, head),
+    problems: [],
     losses: head.losses?.map(({ at, message }) => ({ at: iso(at), message })) ?? [],
   };
   const detailed = new Set(head.open.filter((entry, index) => index < DETAILED_WINDOWS || entry.state !== 'staged'));
@@ -91,7 +94,7 @@ export async function inspect(context: LedgerContext): Promise<JobStatus> {
     found.reduce((sum, one) => sum + (one.about === about ? (one.files?.length ?? 0) : 0), 0);
   status.parkedFiles = filesAbout('parked');
   status.unconfirmedFiles = filesAbout('unconfirmed');
-  status.problems.push(...byCause(found));
+  status.problems = [...headProblems(context, head, status.undelivered.windows > 0), ...byCause(found)];
   if (head.tables?.length) {
     const inspectTable = async (table: string): Promise<JobStatus> => {
       const member = memberLedger(context, table);

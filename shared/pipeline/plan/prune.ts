@@ -39,6 +39,8 @@ export function shelve(job: Job, head: Head, number: number, now: number): void 
 
 function expiredWindows({ job, worker }: Context, head: Head, shelf: Shelf): number[] {
   const needed = new Set(shelf === 'history' ? head.spans.flatMap(({ keys }) => keys.map(windowOfKey)) : []);
+  // A resend has yet to copy from these.
+  for (const { copyOf } of head.open.flatMap(({ plan }) => plan?.slices ?? [])) if (copyOf) needed.add(copyOf.window);
   const numbers: number[] = [];
   for (const { first, last, closedAt } of head[shelf]) {
     if (closedAt + periodOf(job, shelf) > worker.now()) continue;

@@ -1,14 +1,14 @@
 import { rowNeeds } from '../../destinations/registry.ts';
 import { FerryError } from '../../errors.ts';
 import { keyIn } from '../../ledger/keys.ts';
-import type { Delivery, DeliveryFile, Slice, WindowRecord } from '../../ledger/records.ts';
+import type { Delivery, DeliveryFile, Head, Slice, WindowRecord } from '../../ledger/records.ts';
 import { commandFor, rangeFlags } from '../command.ts';
 import type { Context, LedgerContext } from '../context.ts';
-import { filesOf, findFile, hasName, type SentFile } from '../history.ts';
+import { filesOf, findFile, type SentFile } from '../history.ts';
 import type { Planned } from '../plan/index.ts';
 import { openWindow } from '../plan/open.ts';
 import { isSettled } from '../upload/files.ts';
-import { END_SLICE, findOpen, readWindow } from '../window.ts';
+import { END_SLICE, findOpen, readWindow, recordSlices } from '../window.ts';
 
 // These only change the ledger. The next run or tick does the sending.
 
@@ -50,17 +50,17 @@ export function releaseFiles(context: LedgerContext): Promise<string[]> {
   });
 }
 
-/** Settles the unconfirmed files of these names, or all of them: as arrived, or to be sent again. Returns their paths. */
+/** Settles the unconfirmed files at these paths, or all of them: as arrived, or to be sent again. Returns their paths. */
 export function settleUnconfirmed(
   context: LedgerContext,
-  names: string[] | 'all',
+  paths: string[] | 'all',
   as: 'arrived' | 'resend',
 ): Promise<string[]> {
   const change: Partial<DeliveryFile> =
     as === 'arrived' ? { state: 'delivered', confirmed: true } : { state: 'pending', temporary: undefined };
   return editDeliveries(context, ({ files }) =>
     files
-      .filter((file) => file.state === 'unconfirmed' && (names === 'all' || names.some((name) => hasName(file, name))))
+      .filter((file) => file.state === 'unconfirmed' && (paths === 'all' || paths.includes(file.path)))
       .map((file) => Object.assign(file, change)),
   );
 }
@@ -92,6 +92,42 @@ async function chooseFiles(context: LedgerContext, what: { window: number } | { 
   return filesOf(context, window);
 }
 
+/** Two resends that wait together would both arrive. */
+async function refuseQueued(context: LedgerContext, head: Head, files: SentFile[]): Promise<void> {
+  for (const entry of head.open.filter(({ kind }) => kind === 'resend')) {
+    for (const { copyOf, state, abandoned } of (await readWindow(context, entry)).slices) {
+      if (!copyOf || state === 'delivered' || abandoned) continue;
+      const queued = files.find(
+        ({ window, slice, path }) =>
+          window.number === copyOf.window && slice === copyOf.slice && (copyOf.paths?.includes(path) ?? true),
+      );
+      if (!queued) continue;
+      throw new FerryError('usage', `${queued.path} already waits to be sent again, in window ${entry.number}.`, {
+        next: `To send it now: ${commandFor(context, 'retry')}`,
+      });
+    }
+  }
+}
+
+async function howToExportAgain(context: Context, number: number): Promise<string> {
+  const window = await context.ledger.read<WindowRecord>(context.ledger.keys.window(number));
+  const { noRanges } = await context.description();
+  if (!window || noRanges) return 'Its records cannot be read again by themselves. Raise backup.keep for the future.';
+  const { info, parameters = {} } = window;
+  const [first] = recordSlices(window);
+  if (first?.copyOf) return howToExportAgain(context, first.copyOf.window);
+  const overrides = Object.entries(parameters).flatMap(([name, value]) => [
+    '--param',
+    `${name}=${typeof value === 'string' ? value : JSON.stringify(value)}`,
+  ]);
+  // The first window shows cursor.start as its bound, but begins before it.
+  const from = info.kind === 'next' && first ? first.from : info.from;
+  const run = commandFor(context, 'run', ...rangeFlags({ from, to: info.to }), ...overrides);
+  return info.kind === 'late'
+    ? `It held late records. This sends them with the rest of their range, which the partner already has: ${run}`
+    : `To export its whole window again, under new names: ${run}`;
+}
+
 /** Opens a window that sends a delivered file or window again, from its backup and under the same names. */
 export async function resend(
   context: Context,
@@ -112,6 +148,8 @@ export async function resend(
       next: `See why: ${commandFor(context, 'status')}`,
     });
   }
+  const head = await ledger.head();
+  await refuseQueued(context, head, files);
   const kept = new Set<string>();
   for (const area of ['staged', 'backup'] as const) {
     for (const key of await store.list(ledger.keys.folder(area, original.number))) kept.add(keyIn('staged', key));
@@ -119,7 +157,7 @@ export async function resend(
   const expired = files.find(({ blob }) => blob && !kept.has(blob));
   if (expired) {
     throw new FerryError('usage', `The backup of ${expired.path} is past backup.keep and gone.`, {
-      next: `To export its whole window again, under new names: ${commandFor(context, 'run', ...rangeFlags(original))}`,
+      next: await howToExportAgain(context, original.number),
     });
   }
   const slices = [...new Set(files.map(({ slice }) => slice))].map((id): Slice => {
@@ -136,7 +174,7 @@ export async function resend(
       copyOf,
     };
   });
-  return openWindow(context, await ledger.head(), {
+  return openWindow(context, head, {
     kind: 'resend',
     range: original,
     claim: () => structuredClone(slices),

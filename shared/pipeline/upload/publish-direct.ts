@@ -1,10 +1,10 @@
 import { Readable } from 'node:stream';
 import { nameTaken } from '../../destinations/claims.ts';
 import { holdsSameFile, writeWhole } from './body.ts';
-import type { Handover, Outcome } from './publish.ts';
+import { type Handover, type Outcome, unlessRefused } from './publish.ts';
 
 /** For a server that cannot rename: the file grows under its final name, and `NAME.done` says that it is whole. */
-export async function publishDirectly({ context, journal, file, signal, turn }: Handover): Promise<Outcome> {
+export async function publishDirectly({ context, journal, window, file, signal, turn }: Handover): Promise<Outcome> {
   const { partner } = context;
   const marker = `${file.path}.done`;
   await turn;
@@ -17,12 +17,18 @@ export async function publishDirectly({ context, journal, file, signal, turn }: 
     if (size !== file.bytes) return 'unconfirmed';
   } else {
     if (file.state === 'pending') {
-      await partner.use(async (session) => {
+      const isThere = await partner.use(async (session) => {
         const size = await session.size(file.path);
-        if (typeof size === 'number' && !(size === file.bytes && (await holdsSameFile(session, file.path, file)))) {
-          throw nameTaken('The partner', file.path);
+        if (typeof size !== 'number') {
+          // The first sending's marker would vouch for this one while it grows.
+          if (window.info.kind === 'resend' && file.role === 'data') await unlessRefused(session.remove(marker));
+          return false;
         }
+        if (size !== file.bytes || !(await holdsSameFile(session, file.path, file)))
+          throw nameTaken('The partner', file.path);
+        return file.role !== 'data' || typeof (await session.size(marker)) === 'number';
       });
+      if (isThere) return 'delivered';
       // From here on, whatever has this name is our own unfinished file.
       await journal.record(file, { state: 'claimed' });
     }
