@@ -41,6 +41,12 @@ export function chooseTables(entries: TableSettings[], found: string[]): { chose
   return { chosen, unmatched: required.filter((pattern) => !found.some((table) => matches(pattern, table))) };
 }
 
+/** Whether this is a member whose table the list no longer takes. Its own settings may have gone with its entry. */
+export function isUnlisted(job: Job): boolean {
+  const entries = tablesOf({ ...job, table: undefined }) ?? [];
+  return job.table !== undefined && chooseTables(entries, [job.table]).chosen.length === 0;
+}
+
 /** Of several entries that match a table, the later one's keys win. */
 export function memberJob(job: Job, table: string): Job {
   const own: TableSettings = Object.assign({}, ...(tablesOf(job) ?? []).filter(({ name }) => matches(name, table)));

@@ -134,8 +134,14 @@ function jobLabel({ files }: Job, { job, table }: WindowInfo): string {
     : `${job}_${table.replace(/[/\\\p{Cc}]/gu, (character) => encodeURIComponent(character))}`;
 }
 
-export function renderName(job: Job, window: WindowInfo, template: string, seq = 0): string {
-  const own: Record<string, TemplateValue> = { job: jobLabel(job, window), ext: extensionOf(job.files), seq };
+export function renderName(
+  job: Job,
+  window: WindowInfo,
+  template: string,
+  seq = 0,
+  ext = extensionOf(job.files),
+): string {
+  const own: Record<string, TemplateValue> = { job: jobLabel(job, window), ext, seq };
   return renderTemplate(template, ({ name, format }: Placeholder) => {
     const value = own[name] ?? windowValue(window, job.timezone, name);
     if (value === undefined) refuseName(`the beforeWindow hook gave no text or number for {${name}}.`);

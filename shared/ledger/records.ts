@@ -49,6 +49,7 @@ export interface Head {
 export interface OpenWindow {
   number: number;
   kind: WindowInfo['kind'];
+  /** The position before it was opened. */
   from?: string | undefined;
   /** An `unconfirmed` window is finished but for files that wait for a person. */
   state: 'reading' | 'staged' | 'unconfirmed';
@@ -115,6 +116,8 @@ export interface WindowRecord {
   info: WindowInfo;
   /** Files are numbered and delivered one after another, and after those of earlier windows. */
   ordered: boolean;
+  /** What its destination took when it was planned. */
+  takes?: 'files' | 'rows' | undefined;
   fields: Field[];
   parameters?: JsonObject | undefined;
   indices?: string[] | undefined;
@@ -181,6 +184,8 @@ export interface StagedFile {
   sha256: string;
   /** In the algorithm of `files.checksum`. */
   checksum?: { algorithm: string; digest: string } | undefined;
+  /** The `{ext}` of the format that it was written in. */
+  ext?: string | undefined;
   /** Set where the name does not wait for a number. */
   path?: string | undefined;
 }

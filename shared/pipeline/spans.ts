@@ -87,6 +87,7 @@ export function trackWindow(head: Head, window: WindowRecord, openedAt: number, 
   const { cursorKind } = head;
   if (info.kind === 'next') for (const span of spansOf(window, openedAt, lookback)) addSpan(head, span, lookback);
   if (info.kind === 'late') for (const slice of dataSlices(window)) applyRepair(head, slice, openedAt);
-  if (info.kind === 'manual' && cursorKind)
+  const isWhole = !window.parameters && !window.slices.some(({ abandoned }) => abandoned);
+  if (info.kind === 'manual' && cursorKind && isWhole)
     head.strays = head.strays.filter((stray) => !covers(cursorKind, info, stray));
 }

@@ -8,6 +8,7 @@ import type { JsonObject } from '../../json.ts';
 import type { Head, Slice, WindowRecord } from '../../ledger/records.ts';
 import type { Field, Scope } from '../../sources/source.ts';
 import type { Context } from '../context.ts';
+import { takenBy } from '../edited.ts';
 import { OVERDUE_MS } from '../timing.ts';
 import { sendSlices, startSlices } from '../window.ts';
 import { uniqueId } from '../worker.ts';
@@ -95,13 +96,14 @@ export async function openWindow(context: Context, known: Head, draft: Draft): P
     let wanted = true;
     head = await ledger.editHead((current) => {
       if (current.nextWindow !== info.number || current.requests.some(([seen]) => seen === id)) return false;
+      const from = current.position;
       const slices = draft.claim(current, info.number);
       wanted = slices !== undefined;
       if (!slices) return false;
       const now = worker.now();
-      window = { info, ordered, fields, parameters, indices, slices, numbered: 0 };
+      window = { info, ordered, takes: takenBy(job), fields, parameters, indices, slices, numbered: 0 };
       startSlices(job, window, now);
-      const { number, from } = info;
+      const { number } = info;
       current.open.push({
         number,
         kind,

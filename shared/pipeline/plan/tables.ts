@@ -1,6 +1,6 @@
 import { rowNeeds } from '../../destinations/registry.ts';
 import { FerryError, toFailure } from '../../errors.ts';
-import { chooseTables, memberName, parseMemberName, tablesOf } from '../../job/members.ts';
+import { chooseTables, isUnlisted, memberName, parseMemberName, tablesOf } from '../../job/members.ts';
 import type { Head, PlanNotes } from '../../ledger/records.ts';
 import { type Context, openLedger, reportFailure } from '../context.ts';
 import type { PlanTask } from '../tasks.ts';
@@ -49,17 +49,19 @@ export async function findTables(context: Context): Promise<{ chosen: string[]; 
   return { chosen, error };
 }
 
+function refuseTable(table: string): never {
+  throw new FerryError('usage', `"${table}" is not one of the job's tables.`, {
+    next: 'Name one that source.tables takes.',
+  });
+}
+
 /** Makes sure that a table which a person named is one of the job's, and that the job's head lists it. */
 export async function enrol(context: Context, table: string): Promise<Head> {
   const head = await context.ledger.head();
   await checkLayout(context, head);
   if (head.tables?.includes(table)) return head;
   const { chosen } = tablesOf(context.job) ? await findTables(context) : { chosen: [] as string[] };
-  if (!chosen.includes(table)) {
-    throw new FerryError('usage', `"${table}" is not one of the job's tables.`, {
-      next: 'Name one that source.tables takes.',
-    });
-  }
+  if (!chosen.includes(table)) refuseTable(table);
   return list(context, [table]);
 }
 
@@ -72,6 +74,7 @@ export async function requestedTask(
   const task: PlanTask = { ...request, type: 'plan', job: context.job.name };
   if (table === undefined) return task;
   const { paused } = await enrol(context, table);
+  if (task.open !== 'none' && isUnlisted(context.member(table).job)) refuseTable(table);
   return {
     ...task,
     job: memberName(task.job, table),
@@ -88,12 +91,12 @@ function list({ ledger }: Context, tables: string[]): Promise<Head> {
 /** A table catches up by tasks of its own, which must end once the job is paused or no longer takes the table. */
 export async function mayCatchUp({ job, store, worker }: Context): Promise<boolean> {
   if (job.table === undefined) return true;
+  if (isUnlisted(job)) return false;
   const whole = { ...job, name: parseMemberName(job.name).job, table: undefined };
-  if (chooseTables(tablesOf(whole) ?? [], [job.table]).chosen.length === 0) return false;
   return !(await openLedger(whole, store, worker).ledger.head()).paused;
 }
 
-/** Finds the job's tables afresh and hands the task on to each. One that has gone still finishes what it began. */
+/** Finds the job's tables afresh and hands the task on to each. One that has gone still delivers what it has staged. */
 export async function planTables(context: Context, task: PlanTask): Promise<void> {
   const { job, ledger, queue, worker } = context;
   let head = await ledger.head();

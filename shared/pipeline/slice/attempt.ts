@@ -1,5 +1,6 @@
 import { createHash } from 'node:crypto';
 import type { FileWriter, OpenFile } from '../../formats/output.ts';
+import { extensionOf } from '../../formats/settings.ts';
 import type { StagedFile } from '../../ledger/records.ts';
 import type { BlobWriter } from '../../ledger/store.ts';
 import type { Context } from '../context.ts';
@@ -41,10 +42,10 @@ export class Attempt {
 
   readonly open: OpenFile = (kind, encryption) =>
     kind === 'data'
-      ? this.openFile({ role: 'data' })
+      ? this.openFile({ role: 'data', ext: extensionOf(this.#context.job.files) })
       : this.#openQuarantine(encryption ? `jsonl.${encryption}` : 'jsonl');
 
-  openFile(start: Pick<StagedFile, 'role' | 'path'>): FileWriter {
+  openFile(start: Pick<StagedFile, 'role' | 'path' | 'ext'>): FileWriter {
     const key = this.#newKey('staged', String(this.files.length + 1));
     const blob = this.#create(key);
     const file: StagedFile = { ...start, blob: key, records: 0, bytes: 0, sha256: '' };

@@ -5,7 +5,9 @@ import type { Commit, Slice, SliceResult, WindowRecord } from '../../ledger/reco
 import { StoreFull } from '../../ledger/store.ts';
 import type { Piece } from '../../sources/source.ts';
 import { type Context, reportFailure } from '../context.ts';
+import { refuseOtherKind, refuseUnlisted, takenBy } from '../edited.ts';
 import { checkIdentity } from '../plan/identity.ts';
+import { windowFields } from '../plan/open.ts';
 import { stageSchema } from '../schema.ts';
 import type { SliceTask } from '../tasks.ts';
 import { isDue, nextRetry, PROMPT_RETRIES_MS, type TimeLimit, timeLimit } from '../timing.ts';
@@ -136,6 +138,21 @@ async function retryLater(context: Context, task: SliceTask, { entry, slice }: F
   await queue.send([{ ...task, now: false }], retry.notBefore - worker.now());
 }
 
+/** The job may have been edited since the window was planned. Gives the window to read by, or refuses. */
+async function fitToJob(context: Context, { head, entry, window }: Found): Promise<WindowRecord> {
+  const { info, parameters, indices } = window;
+  refuseOtherKind(context, window);
+  if (info.kind === 'resend') return window;
+  if (entry.state === 'reading') refuseUnlisted(context, window);
+  if (info.kind !== 'manual') await checkIdentity(context, head);
+  if (window.fields.length > 0 || takenBy(context.job) === 'rows') return window;
+  // The format of that time needed no fields. The first to note them decides, so that all files have one header.
+  const fields = await windowFields(context, { from: info.from, to: info.to, parameters, indices });
+  if (fields.length === 0) return window;
+  const noted = await editWindow(context, entry, (now) => now.fields.length === 0 && Object.assign(now, { fields }));
+  return noted ?? window;
+}
+
 /** Reads one slice into staged files, and commits them all or none. */
 export async function slice(context: Context, task: SliceTask): Promise<void> {
   const { ledger, queue, worker } = context;
@@ -154,9 +171,8 @@ export async function slice(context: Context, task: SliceTask): Promise<void> {
 
   let produced: Awaited<ReturnType<typeof produce>>;
   try {
-    if (!current.abandoned && (window.info.kind === 'next' || window.info.kind === 'late'))
-      await checkIdentity(context, found.head);
-    produced = await produce({ context, task, window, slice: current, limit, canSplit: !current.span });
+    const fitted = current.abandoned ? window : await fitToJob(context, found);
+    produced = await produce({ context, task, window: fitted, slice: current, limit, canSplit: !current.span });
   } catch (error) {
     return worker.signal.aborted ? undefined : retryLater(context, task, found, error);
   }

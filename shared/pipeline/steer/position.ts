@@ -77,7 +77,9 @@ export async function movePosition(context: Context, { from, to, effect }: Move)
     head.spans = sameSource ? upTo(head.spans, cursorKind, to) : [];
     head.skipped = sameSource ? upTo(head.skipped ?? [], cursorKind, to).slice(-KEPT_SKIPS) : [];
     if (effect === 'skip') head.skipped.push({ from, to });
-    Object.assign(head, { position: to, identity, cursorKind, timezone: context.job.timezone, strays: [] });
+    // A rewind sends only those strays that lie past the new position.
+    head.strays = sameSource && effect === 'resend' ? upTo(head.strays, cursorKind, to) : [];
+    Object.assign(head, { position: to, identity, cursorKind, timezone: context.job.timezone });
     if (!sameSource || effect === 'restart') Object.assign(head, { memo: undefined, lastPlan: undefined });
   });
 }

@@ -11,9 +11,15 @@ export function isSettled({ state }: DeliveryFile): boolean {
   return state === 'delivered' || state === 'unconfirmed';
 }
 
-export async function dataPath(context: Context, window: WindowInfo, seq: number, records: number): Promise<string> {
+export async function dataPath(
+  context: Context,
+  window: WindowInfo,
+  seq: number,
+  records: number,
+  ext?: string,
+): Promise<string> {
   const { job } = context;
-  const name = renderName(job, window, job.files.name, seq);
+  const name = renderName(job, window, job.files.name, seq, ext);
   const hooks = await context.hooks();
   return pathOf(job, window, hooks.fileName ? await hooks.fileName({ name, seq, records }, window) : name);
 }
@@ -26,8 +32,8 @@ async function nameFiles(
   staged: StagedFile[],
 ): Promise<DeliveryFile[]> {
   const files: DeliveryFile[] = [];
-  for (const [index, { checksum, ...file }] of staged.entries()) {
-    const path = file.path ?? (await dataPath(context, window, firstSeq + index, file.records));
+  for (const [index, { checksum, ext, ...file }] of staged.entries()) {
+    const path = file.path ?? (await dataPath(context, window, firstSeq + index, file.records, ext));
     files.push({ ...file, path, seq: firstSeq + index, state: 'pending' });
     if (!checksum) continue;
     const line = `${checksum.digest}  ${posix.basename(path)}\n`;

@@ -1,6 +1,7 @@
 import { FerryError, kindOf, toFailure } from '../../errors.ts';
 import type { Commit, Delivery, Slice, WindowRecord } from '../../ledger/records.ts';
 import { type Context, reportFailure } from '../context.ts';
+import { refuseOtherKind } from '../edited.ts';
 import { blobsOfSlice } from '../slice/leftovers.ts';
 import type { UploadTask } from '../tasks.ts';
 import { nextRetry, timeLimit } from '../timing.ts';
@@ -30,6 +31,7 @@ async function deliverSlice(
   const key = ledger.keys.delivery(task.window, task.slice);
   let delivery: Delivery | undefined = { files: [], litter: [] };
   if (commit.files.length > 0) {
+    if (slice.state === 'staged') refuseOtherKind(context, window);
     delivery =
       (await ledger.read<Delivery>(key)) ??
       (await ledger.create<Delivery>(key, {
