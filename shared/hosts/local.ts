@@ -27,7 +27,7 @@ const PLANNING_PROBLEMS: Problem['about'][] = ['plan', 'held', 'restart', 'missi
 const SLOW_PLAN_MS = 60;
 
 export interface RunOptions
-  extends Partial<Pick<PlanTask, 'open' | 'redrive' | 'mayWait'>>,
+  extends Partial<Pick<PlanTask, 'open' | 'redrive' | 'mayWait' | 'id'>>,
     Pick<ContextOptions, 'adapters'> {
   job: Job;
   store: Store;
@@ -133,7 +133,12 @@ export async function runJob(options: RunOptions): Promise<RunResult> {
   const startedAt = worker.now();
   let preload: NodeJS.Timeout | undefined;
   try {
-    const task = await requestedTask(context, options.table, { open, redrive, mayWait: options.mayWait });
+    const task = await requestedTask(context, options.table, {
+      open,
+      redrive,
+      mayWait: options.mayWait,
+      id: options.id,
+    });
     await options.prepare?.(own);
     if (!tablesOf(job)) preload = setTimeout(() => context.link.load(), SLOW_PLAN_MS);
     await queue.send([task]);

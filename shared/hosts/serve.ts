@@ -3,9 +3,11 @@ import { type Failure, toFailure } from '../errors.ts';
 import { tablesOf } from '../job/members.ts';
 import { activePeriod, nextTick } from '../job/schedule.ts';
 import type { Job } from '../job/schema.ts';
+import type { Head } from '../ledger/records.ts';
 import type { Store } from '../ledger/store.ts';
 import { ledgerOf, withContext } from '../operations/context.ts';
 import { type NotifiedResult, runAndNotify } from '../operations/run.ts';
+import { type LedgerContext, memberLedger } from '../pipeline/context.ts';
 import type { Report } from '../pipeline/events.ts';
 import { nextRetry } from '../pipeline/timing.ts';
 import { processWorker } from './worker.ts';
@@ -41,12 +43,28 @@ async function sleepUntil(time: number, signal: AbortSignal): Promise<void> {
   }
 }
 
+/** Whether the last tick planned the job, and each of its tables. */
+async function wasPlanned(root: LedgerContext, { lastPlan, tables = [], retired = [] }: Head): Promise<boolean> {
+  if (!lastPlan || lastPlan.failure) return false;
+  for (const table of tables.filter((name) => !retired.includes(name))) {
+    // The run reports a head that cannot be read.
+    const own = await memberLedger(root, table)
+      .ledger.head()
+      .catch(() => undefined);
+    if (own?.paused) continue;
+    if (!own?.lastPlan || own.lastPlan.failure || own.lastPlan.at < lastPlan.at) return false;
+  }
+  return true;
+}
+
 /** A tick that was missed while Ferry was stopped is made up once. A restart alone exports nothing. */
 async function firstTick(job: Job, store: Store, now: number): Promise<number | undefined> {
   const { firstDate = 0, lastDate = Infinity } = activePeriod(job);
   if (!job.schedule || now > lastDate) return undefined;
-  const { lastPlan } = await ledgerOf(job, store).ledger.head();
-  if (lastPlan && !lastPlan.failure) return nextTick(job, Math.min(lastPlan.at, now));
+  const root = ledgerOf(job, store);
+  const head = await root.ledger.head();
+  const { lastPlan } = head;
+  if (lastPlan && (await wasPlanned(root, head))) return nextTick(job, Math.min(lastPlan.at, now));
   return now >= firstDate && (lastPlan || 'rate' in job.schedule) ? now : nextTick(job, now);
 }
 
@@ -93,12 +111,15 @@ export async function serveJob({ resolve, store, signal, report, onTurn }: Serve
         open: ticked ? 'next' : 'behind',
         redrive,
         mayWait: true,
+        // When a tick is run again for some tables, the others find the window that they have already opened.
+        id: ticked && tablesOf(job) ? `the tick before ${nextTick(job, now)}` : undefined,
       });
     } catch (error) {
       failure = toFailure(error);
     }
     const failures = result?.failures ?? (failure ? [failure] : []);
-    const unplanned = result?.windows.length === 0 && result.status.problems.find(({ about }) => about === 'plan');
+    const mayRepeat = result?.windows.length === 0 || result?.status.tables !== undefined;
+    const unplanned = mayRepeat && result?.status.problems.find(({ about }) => about === 'plan');
     failure ??= (ticked && unplanned) || undefined;
 
     const unfinished = result?.status.undelivered.windows || result?.status.unconfirmedFiles || result?.warnings.length;
