@@ -170,7 +170,7 @@ export interface SliceResult {
 
 /** Written once, by the attempt that wins its slice: either its files or the pieces that replace it. */
 export type Commit = { attempt: string } & (
-  | { result: SliceResult; files: StagedFile[]; quarantine: string[] }
+  | { result: SliceResult; files: StagedFile[]; quarantine: string[]; abandoned?: boolean | undefined }
   | { pieces: Piece[] }
 );
 

@@ -129,6 +129,7 @@ export function applyCommit(window: WindowRecord, id: string, commit: Commit): b
   if (!slice) return false;
   if ('pieces' in commit) window.slices.splice(index, 1, ...toSlices(commit.pieces, slice));
   else Object.assign(slice, { state: 'staged', result: commit.result, retry: undefined });
+  if ('files' in commit && commit.abandoned) slice.abandoned = true;
   for (const next of window.slices) {
     if (!next.result && window.ordered) break;
     if (!next.result || next.firstSeq !== undefined) continue;

@@ -23,7 +23,7 @@ const MAX_FILES = 2000;
 const MAX_PIECES = 64;
 /** How much of its time a slice uses before it trusts its own pace. */
 const TRIAL_SHARE = 0.2;
-const NO_RECORDS: Counts = { read: 0, added: 0, written: 0, dropped: 0, quarantined: 0 };
+export const NO_RECORDS: Counts = { read: 0, added: 0, written: 0, dropped: 0, quarantined: 0 };
 
 /** Thrown to end a read that is better done in pieces of `records`. */
 class TooLarge extends Error {

@@ -1,12 +1,13 @@
 import { rowNeeds } from '../../destinations/registry.ts';
 import { FerryError } from '../../errors.ts';
 import { keyIn } from '../../ledger/keys.ts';
-import type { Delivery, DeliveryFile, Head, Slice, WindowRecord } from '../../ledger/records.ts';
+import type { Commit, Delivery, DeliveryFile, Head, Slice, WindowRecord } from '../../ledger/records.ts';
 import { commandFor, rangeFlags } from '../command.ts';
 import type { Context, LedgerContext } from '../context.ts';
 import { filesOf, findFile, type SentFile } from '../history.ts';
 import type { Planned } from '../plan/index.ts';
 import { openWindow } from '../plan/open.ts';
+import { NO_RECORDS } from '../slice/index.ts';
 import { isSettled } from '../upload/files.ts';
 import { END_SLICE, findOpen, readWindow, recordSlices } from '../window.ts';
 
@@ -186,11 +187,18 @@ export async function abandonWindow(context: LedgerContext, number: number): Pro
   const { ledger } = context;
   const entry = findOpen(await ledger.head(), number);
   if (entry?.state !== 'reading') throw unknown(context, `window ${number} that is still being read`);
+  // An empty commit fences a read that is under way. A slice that has committed first is sent, and not given up.
+  const result = { counts: NO_RECORDS, files: 0, bytes: 0 };
+  const empty: Commit = { attempt: 'abandoned', abandoned: true, result, files: [], quarantine: [] };
+  const fenced = new Set<string>();
+  for (const { id } of (await readWindow(context, entry)).slices.filter((slice) => !slice.result)) {
+    if ((await ledger.create(ledger.keys.commit(number, id), empty)).attempt === empty.attempt) fenced.add(id);
+  }
   const window = await ledger.update<WindowRecord>(
     ledger.keys.window(number),
     (current = structuredClone(entry.plan)) => {
       for (const slice of current?.slices ?? [])
-        if (!slice.result) Object.assign(slice, { abandoned: true, retry: undefined, sentAt: 0 });
+        if (fenced.has(slice.id)) Object.assign(slice, { abandoned: true, retry: undefined, sentAt: 0 });
       return current;
     },
   );

@@ -98,3 +98,15 @@ it.each([
   await feed.start(command, ...flags, ...(command === 'position' ? ['--yes'] : []));
   expect((await feed.exits(1, 'status')).problems).toMatchObject([{ about: 'strays' }]);
 });
+
+it('what is given up while it is being read is not sent after all', async () => {
+  const { feed } = await tableFeed(2);
+  const gate = feed.gate();
+  const running = feed.start('run');
+  await gate.reached();
+  expect((await feed.exits(0, 'retry', '--abandon', '1', '--yes', '--no-send')).changes).toHaveLength(1);
+  gate.open();
+  await running;
+  expect(feed.names()).toEqual([]);
+  expect((await feed.exits(0, 'status')).windows).toMatchObject([{ state: 'abandoned' }]);
+});
