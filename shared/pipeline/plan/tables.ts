@@ -1,10 +1,13 @@
+import pMap from 'p-map';
+import type { Range } from '../../cursor.ts';
 import { rowNeeds } from '../../destinations/registry.ts';
-import { FerryError, toFailure } from '../../errors.ts';
+import { FerryError, kindOf, messageOf, toFailure } from '../../errors.ts';
 import { chooseTables, isUnlisted, memberName, parseMemberName, tablesOf } from '../../job/members.ts';
 import type { Head, PlanNotes } from '../../ledger/records.ts';
 import { type Context, openLedger, reportFailure } from '../context.ts';
 import type { PlanTask } from '../tasks.ts';
 import { checkLayout } from './identity.ts';
+import { parseRange } from './manual.ts';
 
 const MAX_TABLES = 5000;
 
@@ -96,6 +99,19 @@ export async function mayCatchUp({ job, store, worker }: Context): Promise<boole
   return !(await openLedger(whole, store, worker).ledger.head()).paused;
 }
 
+/** Before any table is exported: the corrected call would send those that the range did fit a second time. */
+async function refuseUnfitRange(context: Context, tables: string[], { from, to }: Range): Promise<void> {
+  const check = (table: string): Promise<unknown> =>
+    parseRange(context.member(table), { from, to }).catch((cause) => {
+      if (kindOf(cause) !== 'usage') return;
+      throw new FerryError('usage', `The range does not fit the table ${table}: ${messageOf(cause)}`, {
+        next: 'Nothing is sent. Correct the range, or name one table at a time with --table.',
+        cause,
+      });
+    });
+  await pMap(tables, check, { concurrency: context.job.source.connections });
+}
+
 /** Finds the job's tables afresh and hands the task on to each. One that has gone still delivers what it has staged. */
 export async function planTables(context: Context, task: PlanTask): Promise<void> {
   const { job, ledger, queue, worker } = context;
@@ -104,6 +120,7 @@ export async function planTables(context: Context, task: PlanTask): Promise<void
   let chosen: string[] = [];
   if (typeof task.open === 'object') {
     ({ chosen } = await findTables(context));
+    await refuseUnfitRange(context, chosen, task.open);
     head = await list(context, chosen);
   } else if (task.open === 'next' && !head.paused) {
     const notes: PlanNotes = { at: worker.now() };

@@ -147,3 +147,12 @@ it('`order: cursor` puts records, numbers and deliveries in cursor order', async
       .map((line) => JSON.parse(line).id),
   ).toEqual(range(1, 200));
 });
+
+it('a manual window that does not fit one of the tables sends none of them', async () => {
+  const source = { table: undefined, tables: ['t', { name: 'u', cursor: 'none' }] };
+  const { db, feed } = await tableFeed(2, { source, files: { name: '{table}_{window}_{seq}.{ext}' } });
+  await db.sql('create table u as select 1 as id');
+  expect((await feed.exits(2, 'run', '--from', '1')).said).toContain('does not fit the table u');
+  expect(feed.names()).toEqual([]);
+  expect(await feed.run('--from', '1', '--table', 't')).toEqual([2]);
+});
