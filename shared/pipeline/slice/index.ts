@@ -139,14 +139,17 @@ async function retryLater(context: Context, task: SliceTask, { entry, slice }: F
 }
 
 /** The job may have been edited since the window was planned. Gives the window to read by, or refuses. */
-async function fitToJob(context: Context, { head, entry, window }: Found): Promise<WindowRecord> {
+async function fitToJob(context: Context, { head, entry, window, slice }: Found): Promise<WindowRecord> {
   const { info, parameters, indices } = window;
   refuseOtherKind(context, window);
   if (info.kind === 'resend') return window;
   if (entry.state === 'reading') refuseUnlisted(context, window);
   if (info.kind !== 'manual') await checkIdentity(context, head);
   if (window.fields.length > 0 || takenBy(context.job) === 'rows') return window;
-  // The format of that time needed no fields. The first to note them decides, so that all files have one header.
+  // The format of that time needed no fields. A source with no ranges can tell only those of a slice.
+  if (slice?.part && (await context.description()).noRanges)
+    return { ...window, fields: await windowFields(context, scopeOf(window, slice)) };
+  // The first to note them decides, so that all files have one header.
   const fields = await windowFields(context, { from: info.from, to: info.to, parameters, indices });
   if (fields.length === 0) return window;
   const noted = await editWindow(context, entry, (now) => now.fields.length === 0 && Object.assign(now, { fields }));

@@ -60,10 +60,11 @@ export function openFile(settings: FileSettings, { files: rolling = {} }: Source
       noRanges: NO_RANGES,
     }),
 
-    async fields(): Promise<Field[]> {
+    async fields(scope): Promise<Field[]> {
       if (settings.format === 'text') return [MESSAGE, ...(settings.origin ? ORIGIN : [])];
+      const extents = scope.part ? partOf(scope).extents : offered;
       return fieldsIn(
-        readExtents(settings, unpacker, offered, { shape: 'json', signal: new AbortController().signal }),
+        readExtents(settings, unpacker, extents, { shape: 'json', signal: new AbortController().signal }),
       );
     },
 

@@ -1,6 +1,8 @@
+import { writeFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { expect, it } from 'vitest';
 import { scratchDatabase } from '../../support/scratch.ts';
-import { type Feed, insert, tableFeed } from './support.ts';
+import { Feed, insert, tableFeed } from './support.ts';
 
 // A job that is edited while one of its windows is open.
 
@@ -109,4 +111,12 @@ it('what is given up while it is being read is not sent after all', async () => 
   await running;
   expect(feed.names()).toEqual([]);
   expect((await feed.exits(0, 'status')).windows).toMatchObject([{ state: 'abandoned' }]);
+});
+
+it("a log's window that was planned as JSON gets the columns of its own lines", async () => {
+  const feed = new Feed({ source: { type: 'file', path: 'a.log', format: 'json' } });
+  writeFileSync(join(feed.folder, 'a.log'), 'bad\n{"id":2}\n');
+  await feed.exits(1, 'run');
+  await feed.change({ files: { format: 'csv' }, onBadRecord: 'quarantine' }).exits(0, 'retry');
+  expect(feed.names().map(feed.text)).toEqual([expect.stringMatching(/^id\r?\n2\r?\n$/)]);
 });
