@@ -115,7 +115,7 @@ export async function retry(path: string, options: Options): Promise<number> {
   }
 
   return forEachJob(files, options, work, ({ changes, run }, { name }) => {
-    if (run && (run.delivered.files > 0 || run.exitCode !== 0)) printSummary(run);
+    if (run && (run.delivered.files + run.counts.read > 0 || run.exitCode !== 0)) printSummary(run);
     else if (changes.length === 0) print(`${name}: nothing to retry`);
     else if (!run) print(`${name}: the next run or tick does the rest; --send does it from this machine`);
   });

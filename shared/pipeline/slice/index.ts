@@ -6,6 +6,7 @@ import { StoreFull } from '../../ledger/store.ts';
 import type { Piece } from '../../sources/source.ts';
 import { type Context, reportFailure } from '../context.ts';
 import { refuseOtherKind, refuseUnlisted, takenBy } from '../edited.ts';
+import { refuseExposed } from '../plan/exposed.ts';
 import { checkIdentity } from '../plan/identity.ts';
 import { windowFields } from '../plan/open.ts';
 import { stageSchema } from '../schema.ts';
@@ -143,7 +144,10 @@ async function fitToJob(context: Context, { head, entry, window, slice }: Found)
   const { info, parameters, indices } = window;
   refuseOtherKind(context, window);
   if (info.kind === 'resend') return window;
-  if (entry.state === 'reading') refuseUnlisted(context, window);
+  if (entry.state === 'reading') {
+    refuseUnlisted(context, window);
+    await refuseExposed(context);
+  }
   if (info.kind !== 'manual') await checkIdentity(context, head);
   if (window.fields.length > 0 || takenBy(context.job) === 'rows') return window;
   // The format of that time needed no fields. A source with no ranges can tell only those of a slice.

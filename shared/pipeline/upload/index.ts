@@ -17,6 +17,13 @@ async function isItsTurn({ ledger }: Context, { entry }: Found, window: WindowRe
   return firstInLine((await ledger.head()).open)?.number === entry.number;
 }
 
+function noteRetry(context: Context, task: UploadTask, { entry }: Found, retry: Slice['retry']): Promise<unknown> {
+  return editWindow(context, entry, ({ slices }) => {
+    const current = slices.find(({ id }) => id === task.slice);
+    return current !== undefined && Object.assign(current, { retry });
+  });
+}
+
 /** Returns the window's record if the slice is now delivered. */
 async function deliverSlice(
   context: Context,
@@ -39,6 +46,8 @@ async function deliverSlice(
         litter: [],
       }));
   }
+  // What failed before has passed, and must not stay on show while the files wait for the partner.
+  if (slice.retry && slice.state === 'staged') await noteRetry(context, task, found, undefined);
   const open = delivery.files.filter(({ state }) => state !== 'delivered');
   if (slice.state === 'delivered' && open.length === slice.unconfirmed && open.every(isSettled)) return window;
   if (slice.state === 'staged' && !(await isItsTurn(context, found, window, slice))) return undefined;
@@ -70,13 +79,11 @@ async function advance(context: Context, task: UploadTask, found: Found, commit:
 }
 
 /** A failure outside the transfer itself, such as in a hook, is kept with the slice so that `status` shows it. */
-async function retryLater(context: Context, task: UploadTask, { entry, slice }: Found, error: unknown): Promise<void> {
+async function retryLater(context: Context, task: UploadTask, found: Found, error: unknown): Promise<void> {
+  const { slice } = found;
   const { job, queue, worker } = context;
   const retry = nextRetry(job, worker, slice?.retry?.failures ?? 0, toFailure(error));
-  await editWindow(context, entry, ({ slices }) => {
-    const current = slices.find(({ id }) => id === task.slice);
-    return current !== undefined && Object.assign(current, { retry });
-  });
+  await noteRetry(context, task, found, retry);
   await reportFailure(context, { step: 'upload', window: task.window, slice: task.slice, failure: retry.failure });
   // The queue may have a task for this slice already, from the failure before.
   if ((slice?.retry?.notBefore ?? 0) <= worker.now() + 1000)

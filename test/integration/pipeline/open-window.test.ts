@@ -61,6 +61,8 @@ it('files that were staged for a partner are not applied as rows', async () => {
     .change({ files: undefined, destination: { type: 'postgres', url: target.url, path: undefined } })
     .exits(1, 'run');
   expect(said).toContain('planned for a destination that takes files');
+  feed.change({ destination: { type: 'directory', url: undefined, path: 'feed.yml/out' } });
+  expect((await feed.exits(1, 'run')).said).not.toContain('planned for');
 });
 
 it('rows that were read ahead for a table are not sent twice as files', async () => {
@@ -119,4 +121,18 @@ it("a log's window that was planned as JSON gets the columns of its own lines", 
   await feed.exits(1, 'run');
   await feed.change({ files: { format: 'csv' }, onBadRecord: 'quarantine' }).exits(0, 'retry');
   expect(feed.names().map(feed.text)).toEqual([expect.stringMatching(/^id\r?\n2\r?\n$/)]);
+});
+
+it("a table's open window does not show what the job has come to hide", async () => {
+  const source = { table: undefined, tables: [{ name: 't', transform: { set: { from: 't' } } }] };
+  const { feed } = await tableFeed(1, { source, files: { name: '{table}_{window}_{seq}.{ext}' } });
+  await failAt(feed, 1).exits(1, 'run');
+  const { stderr } = await feed.change({ hooks: undefined, transform: { drop: ['note'] } }).start('retry');
+  expect([feed.names(), stderr]).toEqual([[], expect.stringContaining('does not hide note')]);
+});
+
+it('a retry that only quarantines says so', async () => {
+  const { feed } = await tableFeed(1, { files: { format: 'fixed', columns: [{ field: 'at', width: 2 }] } });
+  await feed.exits(1, 'run');
+  expect((await feed.change({ onBadRecord: 'quarantine' }).start('retry')).stdout).toContain('quarantined');
 });
