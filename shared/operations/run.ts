@@ -34,9 +34,13 @@ export async function runAndNotify(options: RunOptions): Promise<NotifiedResult>
   if (!signal?.aborted && options.table === undefined) {
     // A mistyped window, or a wait for a connection, is no fault of the job.
     const others = result.failures.filter(({ kind }) => kind !== undefined && kind !== 'usage');
-    const problems = result.status.problems.length > 0 ? result.status.problems : others;
+    // Only this run reports a loss, and an outage is when logs are most likely to be rotated away.
+    const lost = others.filter(({ message }) => result.status.losses.some((loss) => loss.message === message));
+    const problems = result.status.problems.length > 0 ? [...lost, ...result.status.problems] : others;
     const context = { ...ledgerOf(job, store), job };
-    await notify(context, { ...result.status, problems }).catch((error) => warnings.push(toFailure(error)));
+    await notify(context, { ...result.status, problems }, lost.length > 0).catch((error) =>
+      warnings.push(toFailure(error)),
+    );
   }
   return { ...result, warnings };
 }

@@ -42,16 +42,18 @@ async function post(address: string, body: unknown): Promise<void> {
 
 /**
  * Tells the job's webhook when it starts to fail and when it recovers. Throws if the webhook cannot be told.
+ * With `isNews` it is told even if it knows that the job is failing.
  * The ledger notes a message only after it is taken, so a crash may repeat one but never loses it.
  */
 export async function notify(
   { job, ledger, worker }: LedgerContext & { job: Pick<Job, 'webhook'> },
   { problems, deliveredTo, undelivered }: Standing,
+  isNews = false,
 ): Promise<void> {
   if (!job.webhook) return;
   const [first] = problems;
   const failing = first !== undefined;
-  if (((await ledger.head()).failing ?? false) === failing) return;
+  if (!isNews && ((await ledger.head()).failing ?? false) === failing) return;
   const text = first ? `${job.name} is failing: ${first.message} ${first.next ?? ''}` : `${job.name} has recovered.`;
   await post(job.webhook, {
     event: failing ? 'failed' : 'recovered',

@@ -68,3 +68,22 @@ test('the webhook hears of lines that were rotated away unread', async () => {
   await run();
   expect(posts).toMatchObject([{ event: 'failed', text: expect.stringMatching(/app\.log.*is gone/) }]);
 });
+
+test('the webhook hears of lost lines although the job is failing already', async () => {
+  const { posts, url } = await webhook();
+  const log = logs({}, { webhook: url, destination: { type: 'directory', path: '/dev/null/out' } });
+  const run = () => runJob(log.job(), { state: join(log.root, 'state') });
+  log.append('app.log', 'a\n');
+  await run();
+  log.append('app.log', 'lost\n');
+  log.rotate();
+  log.append('app.log', 'b\n');
+  log.rotate();
+  log.remove('app.log.2');
+  await run();
+  await run();
+  expect(posts).toMatchObject([
+    { event: 'failed' },
+    { event: 'failed', text: expect.stringMatching(/app\.log.*is gone/) },
+  ]);
+});
