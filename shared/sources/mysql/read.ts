@@ -65,7 +65,8 @@ export function readRows(relation: MysqlRelation, scope: Scope, options: ReadOpt
       if (signatureOf(await describeColumns(session, subject.bind)) !== subject.signature) {
         throw new ColumnsChanged(server.name);
       }
-      const statement = await subject.bind(session, build, scope.parameters);
+      const hint = await relation.rangeHint(session, scope);
+      const statement = await subject.bind(session, (from) => build(from + hint), scope.parameters);
       const split = (driver: (chunk: Buffer) => void): Packets =>
         new Packets(encoder, (packet) => {
           // The driver has not counted the rows' packets.

@@ -1,4 +1,5 @@
 import type { FieldPacket } from 'mysql2';
+import { quoteName } from '../../mysql/quote.ts';
 import type { Result, Session } from '../../mysql/session.ts';
 import type { Scope } from '../source.ts';
 import { refuseLimit, valuesOf } from '../sql/parameters.ts';
@@ -63,6 +64,19 @@ export async function loadSubject(
   };
 }
 
+type Step = Record<string, string | null | undefined>;
+
+/** The optimizer is asked, since only it can see through views and queries. */
+const explainOrder =
+  (column: string) =>
+  (from: string): string =>
+    `explain select ${column} from ${from} where ${column} is not null order by 1 limit 1`;
+
+const stepsOf = ({ rows, fields }: Result): Step[] =>
+  rows.map((row) => Object.fromEntries(fields.map(({ name }, index) => [name, row[index]])));
+
+const sorts = ({ Extra }: Step): boolean => Boolean(Extra?.includes('filesort'));
+
 export class MysqlRelation implements DescribedRelation<Column> {
   readonly database: Database;
   readonly subject: Subject;
@@ -95,14 +109,20 @@ export class MysqlRelation implements DescribedRelation<Column> {
     return (await this.#run(scope, build)).rows;
   }
 
-  /** The optimizer is asked, since only it can see through views and queries. */
   async isIndexed(scope: Scope, column: string): Promise<boolean> {
-    const { rows, fields } = await this.#run(
-      scope,
-      (from) => `explain select ${column} from ${from} where ${column} is not null order by 1 limit 1`,
-    );
-    const extra = fields.findIndex(({ name }) => name === 'Extra');
-    return !rows.some((row) => row[extra]?.includes('filesort'));
+    return !stepsOf(await this.#run(scope, explainOrder(column))).some(sorts);
+  }
+
+  /**
+   * The hint that has a table's range read by the cursor's index. Left to itself, the optimizer scans the whole table
+   * for each slice that holds a fifth of it.
+   */
+  async rangeHint(session: Session, { part }: Scope): Promise<string> {
+    const { cursor, subject } = this;
+    if (!cursor || part || subject.identity.table === undefined) return '';
+    const [step] = stepsOf(await session.query(await subject.bind(session, explainOrder(cursor.sql))));
+    // A view shows the tables behind it, and takes no hint.
+    return step?.table === 'src' && step.key && !sorts(step) ? ` force index (${quoteName(step.key)})` : '';
   }
 
   #run({ parameters }: Scope, build: (from: string) => string): Promise<Result> {

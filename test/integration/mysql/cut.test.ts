@@ -62,3 +62,15 @@ test.each([
   for (const index of ['', ', key (at)'])
     await expectEachOnce(open(await filled(`at ${type}${index}`, values), 'at'), scope);
 });
+
+test("a large part of a table is read by the cursor's index, and a view takes no hint", async () => {
+  const settings = await table(
+    database,
+    'id int primary key, n int, note text, index by_n (n)',
+    "insert into $t select seq, 5001 - seq, 'x' from seq_1_to_5000; analyze table $t; create view $t_view as select * from $t",
+  );
+  const range = { from: '0', to: '2000' };
+  // A scan of the table would give the rows by id.
+  expect((await readIds(open(settings, 'n'), range)).slice(0, 2).map(Number)).toEqual([5000, 4999]);
+  expect(await readIds(open({ ...settings, table: `${settings.table}_view` }, 'n'), range)).toHaveLength(2000);
+});
