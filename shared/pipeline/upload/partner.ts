@@ -57,6 +57,8 @@ export class Partner<Session extends Closable> {
   #tolerated = Infinity;
   /** The files of all reservations under way. */
   #demand = 0;
+  /** Those of them that a warm-up stands for, and that their own reservations will count again. */
+  #foreseen = 0;
   #down: { error: PartnerDown; until: number } | undefined;
   #idleTimer: NodeJS.Timeout | undefined;
   #closing: Promise<void> | undefined;
@@ -85,7 +87,9 @@ export class Partner<Session extends Closable> {
       // A cap on the rate holds across workers because one of them at a time has the account.
       this.#slots.wanted = Math.min(
         connections,
-        maxBytesPerSecond || maxRecordsPerSecond ? connections : Math.max(this.#slots.wanted, this.#demand),
+        maxBytesPerSecond || maxRecordsPerSecond
+          ? connections
+          : Math.max(this.#slots.wanted, this.#demand - this.#foreseen, this.#foreseen),
       );
       if (this.#slots.granted < this.#slots.wanted) await this.#slots.claim();
       return this.#slots.granted > 0 ? await work() : 'busy';
@@ -111,11 +115,13 @@ export class Partner<Session extends Closable> {
 
   /** Signs in ahead of the first file, so that this overlaps the read. A failure is met again by that file. */
   async warmUp(files: number): Promise<void> {
+    this.#foreseen = files;
     await this.reserve(files, async () => {
       this.#eager = true;
       await this.use(async () => {}).finally(() => (this.#eager = false));
       while (this.#canConnect()) this.#connect();
     }).catch(() => {});
+    this.#foreseen = 0;
   }
 
   /** Only within `reserve`. An `urgent` call, one that finishes a file, goes ahead of those that wait to begin one. */

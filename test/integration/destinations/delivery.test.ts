@@ -10,6 +10,7 @@ import { ferry } from '../../support/ferry.ts';
 import { startProxy } from '../../support/proxy.ts';
 import { createDatabase, type Database } from '../../support/scratch.ts';
 import { tempFolder } from '../../support/temp.ts';
+import { tableFeed } from '../pipeline/support.ts';
 import { forThisTest, placeOn } from './places.ts';
 
 const ROWS = 1200;
@@ -136,6 +137,15 @@ test('a server that lets only one client sign in at a time gets every file', asy
   expect(await jobTo({ ...settings, port: distant.port })('run')).toMatchObject({ code: 0 });
   expect(distant.stats.total).toBeGreaterThan(server.log().match(/Accepted /g).length);
   expectEveryRowOnce(directory);
+});
+
+test('a window of one file takes one sign-in', async () => {
+  const server = await forThisTest(startSftp());
+  const { settings } = await placeOn(server);
+  const distant = await forThisTest(startProxy(server, { delayMs: 100 }));
+  const { feed } = await tableFeed(10, { destination: { ...settings, path: undefined, port: distant.port } });
+  await feed.exits(0, 'run');
+  expect(distant.stats.total).toBe(1);
 });
 
 test('no host key, then a wrong password: one sign-in in all, and nothing is lost', async () => {
