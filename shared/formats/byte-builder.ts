@@ -22,6 +22,11 @@ export class ByteBuilder {
     return this.bytes;
   }
 
+  repeat(byte: number, count = 1): void {
+    const bytes = this.reserve(count);
+    for (let left = count; left > 0; left--) bytes[this.length++] = byte;
+  }
+
   copy(source: Buffer, start = 0, end = source.length): void {
     const bytes = this.reserve(end - start);
     let at = this.length;

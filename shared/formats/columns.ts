@@ -4,6 +4,7 @@ import { nextInString, sameViewOf } from '../bytes.ts';
 import { FerryError } from '../errors.ts';
 import { BadRecord } from '../records/records.ts';
 import type { Field } from '../sources/source.ts';
+import type { ByteBuilder } from './byte-builder.ts';
 import { NULL, OPEN_ARRAY, OPEN_OBJECT, QUOTE, readString } from './json-bytes.ts';
 import { type NumberFormat, numberFormat, toDecimal } from './numbers.ts';
 import { Picker } from './picker.ts';
@@ -15,6 +16,16 @@ import { Clock, type Time, timeReader } from './times.ts';
 export interface Cell {
   kind: 'text' | 'number' | 'figure' | 'boolean' | 'json';
   text: string;
+}
+
+/** A table of the bytes that a format cannot take as they are. */
+export type Stops = Uint8Array;
+
+/** The first byte of each character, with the backslash and the control characters. */
+export function stopsAt(characters: string): Stops {
+  const stops = new Uint8Array(256).fill(1, 0, 0x20);
+  for (const character of `${characters}\\`) stops[Buffer.from(character)[0] as number] = 1;
+  return stops;
 }
 
 const LONE_SURROGATE = /\p{Surrogate}/u;
@@ -80,6 +91,36 @@ export class Column {
     if (first === OPEN_OBJECT || first === OPEN_ARRAY)
       return { kind: 'json', text: bytes.toString('utf8', start, end) };
     return { kind: first > 0x39 ? 'boolean' : 'number', text: this.picker.ascii(bytes, start, end) };
+  }
+
+  /** Whether the record has text here. */
+  isText(): boolean {
+    return this.picker.sources[this.slot]?.[this.picker.starts[this.slot] as number] === QUOTE;
+  }
+
+  /** The bytes in the record's number, flag or text, less its quotes. It is -1 for other values, and with a pattern. */
+  plainSize(): number {
+    const start = this.picker.starts[this.slot] as number;
+    if (start < 0 || !this.verbatim) return -1;
+    const first = (this.picker.sources[this.slot] as Buffer)[start];
+    if (first === NULL || first === OPEN_OBJECT || first === OPEN_ARRAY) return -1;
+    return (this.picker.ends[this.slot] as number) - start - (first === QUOTE ? 2 : 0);
+  }
+
+  /** Writes those bytes with no string made, unless one of them is among the `stops`. */
+  copyPlain(out: ByteBuilder, size: number, stops: Stops): boolean {
+    const source = this.picker.sources[this.slot] as Buffer;
+    let from = this.picker.starts[this.slot] as number;
+    if (source[from] === QUOTE) from++;
+    const bytes = out.reserve(size);
+    let at = out.length;
+    for (const end = from + size; from < end; from++) {
+      const byte = source[from] as number;
+      if (stops[byte] === 1) return false;
+      bytes[at++] = byte;
+    }
+    out.length = at;
+    return true;
   }
 
   /** The value as it is written. */

@@ -1,7 +1,7 @@
 import type { ByteBuilder } from './byte-builder.ts';
-import type { Cell, Column, Table } from './columns.ts';
+import { type Cell, type Column, stopsAt, type Table } from './columns.ts';
 import type { Format } from './format.ts';
-import { NULL, OPEN_ARRAY, OPEN_OBJECT, QUOTE } from './json-bytes.ts';
+import { QUOTE } from './json-bytes.ts';
 import type { Content } from './settings.ts';
 import { lineEndOf } from './spellings.ts';
 
@@ -52,36 +52,19 @@ export function csvFormat(files: Content, { picker, columns }: Table): Format {
     return always || needed ? `"${text.replaceAll('"', '""')}"` : text;
   }
 
-  const stops = new Uint8Array(256);
-  for (const character of `${special}\\`) stops[Buffer.from(character)[0] as number] = 1;
+  const stops = stopsAt(special);
   const delimiterBytes = Buffer.from(delimiter);
   const nullLength = Buffer.byteLength(nullValue);
 
-  /** Most values are a plain number or text, whose bytes go across with no string made. */
-  function copyPlain(slot: number, out: ByteBuilder): boolean {
-    let start = picker.starts[slot] as number;
-    if (start < 0) return false;
-    let end = picker.ends[slot] as number;
-    const source = picker.sources[slot] as Buffer;
-    const first = source[start];
-    if (first === NULL || first === OPEN_OBJECT || first === OPEN_ARRAY) return false;
-    if (first === QUOTE) {
-      start++;
-      end--;
-    }
-    if (end - start === nullLength) return false;
-    const quoted = quote === 'all' || (quote === 'text' && first === QUOTE);
-    const bytes = out.reserve(end - start + 2);
-    let at = out.length;
-    if (quoted) bytes[at++] = QUOTE;
-    for (; start < end; start++) {
-      const byte = source[start] as number;
-      if (stops[byte] === 1) return false;
-      bytes[at++] = byte;
-    }
-    if (quoted) bytes[at++] = QUOTE;
-    out.length = at;
-    return true;
+  function copyPlain(column: Column, out: ByteBuilder): boolean {
+    const size = column.plainSize();
+    if (size < 0 || size === nullLength) return false;
+    if (quote !== 'all' && !(quote === 'text' && column.isText())) return column.copyPlain(out, size, stops);
+    out.repeat(QUOTE);
+    const copied = column.copyPlain(out, size, stops);
+    if (copied) out.repeat(QUOTE);
+    else out.length--;
+    return copied;
   }
 
   const after = lineEndOf(files);
@@ -95,7 +78,7 @@ export function csvFormat(files: Content, { picker, columns }: Table): Format {
       for (let index = 0; index < columns.length; index++) {
         const column = columns[index] as Column;
         if (index > 0) out.copy(delimiterBytes);
-        if (column.verbatim && !excel && copyPlain(column.slot, out)) continue;
+        if (!excel && copyPlain(column, out)) continue;
         const text = spell(column.cell(), column);
         if (text) out.text(text);
       }

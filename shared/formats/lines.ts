@@ -1,6 +1,7 @@
 import { parseTemplate, placeholdersOf } from '../template.ts';
+import type { ByteBuilder } from './byte-builder.ts';
 import type { Charset } from './charset.ts';
-import type { Cell, Column, Table } from './columns.ts';
+import { type Cell, type Column, stopsAt, type Table } from './columns.ts';
 import type { Format } from './format.ts';
 import { padWithZeros } from './numbers.ts';
 import type { ColumnSettings, Content } from './settings.ts';
@@ -13,30 +14,43 @@ function textOf(cell: Cell | undefined, column: Column, { nullValue = '' }: Cont
   return /[\r\n]/.test(text) ? column.refuse('holds a line break, which would split the record') : text;
 }
 
-function lineFormat(files: Content, { picker }: Table, parts: (() => string)[]): Format {
+type Part = (out: ByteBuilder) => void;
+
+function lineFormat(files: Content, { picker }: Table, parts: Part[]): Format {
   return {
     after: lineEndOf(files),
     write(bytes, start, end, out): void {
       picker.read(bytes, start, end);
-      let line = '';
-      for (const part of parts) line += part();
-      out.text(line);
+      for (const part of parts) part(out);
     },
   };
 }
 
 export function fixedFormat(files: Content, table: Table, charset: Charset): Format {
-  const parts = table.columns.map((column) => {
+  // Only these bytes take the same room in the file as in the record.
+  const stops = stopsAt('').fill(1, charset.name === 'utf-8' ? 0x100 : 0x80);
+  const parts = table.columns.map((column): Part => {
     const { width = 0, pad = ' ', align } = column.settings;
     const numeric = column.number || ['integer', 'decimal', 'float'].includes(column.field?.type ?? '');
     // Zeros to the right of a number would multiply it.
     const right = align ? align === 'right' : numeric || pad === '0';
-    return (): string => {
+    const spell = (): string => {
       const text = textOf(column.cell(), column, files);
       const room = width - charset.measure(text);
       if (room < 0) column.refuse(`takes ${width - room} bytes in ${charset.name}, and its column is ${width} wide`);
       if (!right) return text + pad.repeat(room);
       return pad === '0' ? padWithZeros(text, text.length + room) : pad.repeat(room) + text;
+    };
+    if (right && pad === '0') return (out) => out.text(spell());
+    const padding = pad.charCodeAt(0);
+    return (out) => {
+      const [mark, size] = [out.length, column.plainSize()];
+      if (size >= 0 && size <= width) {
+        if (right) out.repeat(padding, width - size);
+        if (column.copyPlain(out, size, stops)) return out.repeat(padding, right ? 0 : width - size);
+        out.length = mark;
+      }
+      out.text(spell());
     };
   });
   return lineFormat(files, table, parts);
@@ -61,17 +75,20 @@ export function templateColumns(files: Content): ColumnSettings[] {
 
 export function templateFormat(files: Content, table: Table): Format {
   const columns = table.columns.values();
-  const parts = parseTemplate(files.line?.replace(/\n$/, '') ?? '').map((part) => {
+  const stops = stopsAt('');
+  const parts = parseTemplate(files.line?.replace(/\n$/, '') ?? '').map((part): Part => {
     if (typeof part === 'string') {
-      const literal = part.replace(/\r?\n/g, lineEndOf(files));
-      return (): string => literal;
+      const literal = Buffer.from(part.replace(/\r?\n/g, lineEndOf(files)));
+      return (out) => out.copy(literal);
     }
     const column = columns.next().value as Column;
     const { width } = column.settings;
-    return (): string => {
+    return (out) => {
+      const size = width ? -1 : column.plainSize();
+      if (size >= 0 && column.copyPlain(out, size, stops)) return;
       const cell = column.cell();
       const text = textOf(cell, column, files);
-      return width && cell ? padWithZeros(text, width) : text;
+      out.text(width && cell ? padWithZeros(text, width) : text);
     };
   });
   return lineFormat(files, table, parts);

@@ -1,3 +1,4 @@
+import { sameViewOf, viewOf } from '../bytes.ts';
 import { BadRecord } from '../records/records.ts';
 import {
   CLOSE_ARRAY,
@@ -29,7 +30,8 @@ export class UnlistedField extends BadRecord {
 
 /** A key as records spell it, and the key that followed it last time: records mostly repeat their order. */
 interface Key {
-  bytes: Buffer;
+  view: DataView;
+  size: number;
   place: Place;
   next: Key | undefined;
 }
@@ -133,7 +135,7 @@ export class Picker {
     if (!key) {
       const names = readString(bytes, start, end).split('.');
       const place = names.reduce((above, name) => above.child(name), parent);
-      key = { bytes: Buffer.from(spelling, 'latin1'), place, next: undefined };
+      key = { view: viewOf(Buffer.from(spelling, 'latin1')), size: end - start, place, next: undefined };
       if (this.remembered++ < MAX_REMEMBERED_KEYS) parent.keys.set(spelling, key);
     }
     return key;
@@ -142,15 +144,16 @@ export class Picker {
   private readObject(bytes: Buffer, start: number, parent: Place, depth: number): number {
     let at = skipSpace(bytes, start + 1);
     if (bytes[at] === CLOSE_OBJECT) return at + 1;
+    const view = sameViewOf(bytes);
     for (let previous: Key | undefined; ; ) {
       let key: Key | undefined = previous ? previous.next : parent.first;
-      if (!key || !startsWith(bytes, at, key.bytes)) {
+      if (!key || at + key.size > this.limit || !isAt(view, at, key)) {
         key = this.findKey(bytes, at, parent);
         if (previous) previous.next = key;
         else parent.first = key;
       }
       previous = key;
-      at = skipSpace(bytes, at + key.bytes.length);
+      at = skipSpace(bytes, at + key.size);
       if (bytes[at] !== COLON) malformed();
       const from = skipSpace(bytes, at + 1);
       const { place } = key;
@@ -195,7 +198,11 @@ export class Picker {
   }
 }
 
-function startsWith(bytes: Buffer, start: number, prefix: Buffer): boolean {
-  for (let index = 0; index < prefix.length; index++) if (bytes[start + index] !== prefix[index]) return false;
-  return true;
+/** Compares four bytes at a time. The last four may overlap those before. */
+function isAt(input: DataView, start: number, { view, size }: Key): boolean {
+  if (size < 4)
+    return input.getUint16(start + size - 2) === view.getUint16(size - 2) && input.getUint8(start) === QUOTE;
+  for (let index = 0; index < size - 4; index += 4)
+    if (input.getInt32(start + index, true) !== view.getInt32(index, true)) return false;
+  return input.getInt32(start + size - 4, true) === view.getInt32(size - 4, true);
 }

@@ -1,5 +1,6 @@
 import { FerryError } from '../errors.ts';
-import type { Cell, Column, Table } from './columns.ts';
+import type { ByteBuilder } from './byte-builder.ts';
+import { type Cell, type Column, stopsAt, type Table } from './columns.ts';
 import { fitsSpreadsheet } from './csv.ts';
 import type { Format } from './format.ts';
 import type { Content } from './settings.ts';
@@ -21,6 +22,10 @@ const SHEET = 'worksheets/sheet1.xml';
 const UNSAFE = /[&<>\r\ufffe\uffff]|[^\t\n -\uffff]|_(?=x[\da-fA-F]{4}_)/g;
 const ENTITIES: Record<string, string> = { '&': '&amp;', '<': '&lt;', '>': '&gt;', '\r': '&#13;' };
 
+/** The start of whatever is unsafe, and of all white space outside ASCII. */
+const STOPS = stopsAt('&<>_\uffff\u00a0\u1680\u2000\u3000');
+const [TEXT_START, TEXT_END] = [Buffer.from('<c t="inlineStr"><is><t>'), Buffer.from('</t></is></c>')];
+
 function escapeCharacter(character: string): string {
   return ENTITIES[character] ?? `_x${character.charCodeAt(0).toString(16).toUpperCase().padStart(4, '0')}_`;
 }
@@ -31,6 +36,19 @@ function textCell(text: string, column: Column): string {
   }
   const space = /^\s|\s$|\n/.test(text) ? ' xml:space="preserve"' : '';
   return `<c t="inlineStr"><is><t${space}>${text.replace(UNSAFE, escapeCharacter)}</t></is></c>`;
+}
+
+/** `textCell` with no string made, for text that needs no escape and no mark for white space. */
+function copyText(column: Column, out: ByteBuilder): boolean {
+  const size = column.isText() ? column.plainSize() : -1;
+  if (size <= 0 || size > MAX_CELL_LENGTH) return false;
+  const mark = out.length;
+  out.copy(TEXT_START);
+  const isPlain =
+    column.copyPlain(out, size, STOPS) && out.bytes[out.length - size] !== 0x20 && out.bytes[out.length - 1] !== 0x20;
+  if (isPlain) out.copy(TEXT_END);
+  else out.length = mark;
+  return isPlain;
 }
 
 function cellXml(cell: Cell | undefined, column: Column, style: number): string {
@@ -109,9 +127,8 @@ export function xlsxFormat(files: Content, { picker, columns }: Table, zone: str
     maxBytes: MAX_ZIP_BYTES,
     write(bytes, start, end, out): void {
       picker.read(bytes, start, end);
-      let xml = '';
-      for (const { column, style } of styled) xml += cellXml(column.cell(), column, style);
-      out.text(xml);
+      for (const { column, style } of styled)
+        if (!copyText(column, out)) out.text(cellXml(column.cell(), column, style));
     },
     container: (next, { time }) =>
       through(next, (sheet) => zip([...workbookParts(patterns), [`xl/${SHEET}`, sheet]], time, zone)),

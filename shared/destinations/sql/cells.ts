@@ -1,11 +1,13 @@
+import { sameViewOf } from '../../bytes.ts';
+import type { ByteBuilder } from '../../formats/byte-builder.ts';
 import { BACKSLASH, QUOTE } from '../../formats/json-bytes.ts';
 import type { ValueType } from './database.ts';
 import type { Spelling } from './values.ts';
 
 // Most JSON values are cells already. These copy such a value's bytes, and leave all others to `spell`.
 
-/** Gives the end of what it wrote at `out[at]`, or -1. There is room for twice the value. */
-export type Copier = (bytes: Buffer, start: number, end: number, out: Buffer, at: number) => number;
+/** Gives the end of what it wrote at `at`, or -1. There is room for twice the value. */
+export type Copier = (bytes: Buffer, start: number, end: number, to: ByteBuilder, at: number) => number;
 
 const [MINUS, POINT, ZERO, NINE, COLON] = [0x2d, 0x2e, 0x30, 0x39, 0x3a];
 const [F, T, U, UPPER_Z] = [0x66, 0x74, 0x75, 0x5a];
@@ -15,10 +17,17 @@ const DOUBLE_DIGITS = 15;
 const never: Copier = () => -1;
 
 function text(limit = Infinity): Copier {
-  return (bytes, start, end, out, from) => {
+  return (bytes, start, end, { bytes: out, view }, from) => {
     if (bytes[start] !== QUOTE || end - start - 2 > limit) return -1;
+    const input = sameViewOf(bytes);
     let at = from;
     for (let index = start + 1; index < end - 1; index++) {
+      // Four bytes at a time, while none is a backslash.
+      for (; index + 4 < end - 1; index += 4, at += 4) {
+        const word = input.getInt32(index, true);
+        if (((word ^ 0x5c5c5c5c) - 0x01010101) & ~word & 0x80808080) break;
+        view.setInt32(at, word, true);
+      }
       const byte = bytes[index] as number;
       out[at++] = byte;
       if (byte !== BACKSLASH) continue;
@@ -32,7 +41,7 @@ function text(limit = Infinity): Copier {
 }
 
 function number(places: number, length = Infinity): Copier {
-  return (bytes, start, end, out, from) => {
+  return (bytes, start, end, { bytes: out }, from) => {
     if (places < 0 || end - start > length) return -1;
     let at = from;
     for (let index = start; index < end; index++) {
@@ -44,7 +53,7 @@ function number(places: number, length = Infinity): Copier {
   };
 }
 
-const boolean: Copier = (bytes, start, _end, out, at) => {
+const boolean: Copier = (bytes, start, _end, { bytes: out }, at) => {
   if (bytes[start] !== T && bytes[start] !== F) return -1;
   out[at] = bytes[start] === T ? ZERO + 1 : ZERO;
   return at + 1;
@@ -54,7 +63,7 @@ const boolean: Copier = (bytes, start, _end, out, at) => {
 function moment(places: number | undefined, zoned: boolean): Copier {
   const pattern = Buffer.from(places === undefined ? '0000-00-00' : `0000-00-00T00:00:00.${'0'.repeat(places)}`);
   const shortest = places === undefined ? 10 : 19;
-  return (bytes, start, end, out, at) => {
+  return (bytes, start, end, { bytes: out }, at) => {
     const length = end - start - (zoned ? 3 : 2);
     if (length < shortest || length > pattern.length || length === 20 || bytes[start + 1] === ZERO) return -1;
     if ((zoned && bytes[end - 2] !== UPPER_Z) || (length > 19 && bytes[start + length] === ZERO)) return -1;
@@ -69,7 +78,7 @@ function moment(places: number | undefined, zoned: boolean): Copier {
   };
 }
 
-const json: Copier = (bytes, start, end, out, from) => {
+const json: Copier = (bytes, start, end, { bytes: out }, from) => {
   if (bytes[start] === QUOTE) return -1;
   let at = from;
   for (let index = start; index < end; index++) {

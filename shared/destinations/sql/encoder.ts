@@ -44,13 +44,12 @@ export class Encoder {
   }
 
   async *parts(chunks: AsyncIterable<Buffer> | Buffer[]): AsyncIterable<Part> {
-    let rest: Buffer[] = [];
+    const rest: Buffer[] = [];
     for await (const chunk of chunks) {
       let [start, turnedAt] = [0, 0];
       for (let end = chunk.indexOf(NEWLINE); end >= 0; end = chunk.indexOf(NEWLINE, start)) {
-        const piece = chunk.subarray(start, end);
-        this.#add(rest.length > 0 ? Buffer.concat([...rest, piece]) : piece);
-        if (rest.length > 0) rest = [];
+        if (rest.length === 0) this.#add(chunk, start, end);
+        else this.#add(Buffer.concat([...rest.splice(0), chunk.subarray(start, end)]));
         start = end + 1;
         if (start - turnedAt < BYTES_A_TURN) continue;
         turnedAt = start;
@@ -97,9 +96,10 @@ export class Encoder {
     return group;
   }
 
-  #add(record: Buffer): void {
+  #add(bytes: Buffer, start = 0, end = bytes.length): void {
+    const record = bytes.subarray(start, end);
     try {
-      this.#reader.read(record);
+      this.#reader.read(bytes, start, end);
       const group = this.#group();
       this.#writeLine(group);
       group.records.push(record);
@@ -143,7 +143,8 @@ export class Encoder {
       return false;
     }
     const end = picker.ends[slot] as number;
-    const copied = copy(bytes, start, end, out.reserve(2 * (end - start)), out.length);
+    out.reserve(2 * (end - start));
+    const copied = copy(bytes, start, end, out, out.length);
     if (copied >= 0) out.length = copied;
     else out.text(toCell(spell(bytes.toString('utf8', start, end), column, spelling)));
     return true;

@@ -66,9 +66,9 @@ export class RecordReader {
   }
 
   /** Throws if the record has a field that the table has no column for. */
-  read(record: Buffer): void {
+  read(bytes: Buffer, start = 0, end = bytes.length): void {
     try {
-      this.picker.read(record, 0, record.length);
+      this.picker.read(bytes, start, end);
     } catch (error) {
       if (error instanceof UnlistedField) throw lacksColumn(this.#target, error.path);
       throw error;
