@@ -54,10 +54,7 @@ test('a job whose reference cannot be read tells its webhook once, and again whe
   ]);
 });
 
-test('the webhook hears of lines that were rotated away unread', async () => {
-  const { posts, url } = await webhook();
-  const log = logs({}, { webhook: url });
-  const run = () => runJob(log.job(), { state: join(log.root, 'state') });
+async function loseALine(log, run) {
   log.append('app.log', 'a\n');
   await run();
   log.append('app.log', 'lost\n');
@@ -66,6 +63,13 @@ test('the webhook hears of lines that were rotated away unread', async () => {
   log.rotate();
   log.remove('app.log.2');
   await run();
+}
+
+test('the webhook hears of lines that were rotated away unread', async () => {
+  const { posts, url } = await webhook();
+  const log = logs({}, { webhook: url });
+  const run = () => runJob(log.job(), { state: join(log.root, 'state') });
+  await loseALine(log, run);
   expect(posts).toMatchObject([{ event: 'failed', text: expect.stringMatching(/app\.log.*is gone/) }]);
 });
 
@@ -73,14 +77,7 @@ test('the webhook hears of lost lines although the job is failing already', asyn
   const { posts, url } = await webhook();
   const log = logs({}, { webhook: url, destination: { type: 'directory', path: '/dev/null/out' } });
   const run = () => runJob(log.job(), { state: join(log.root, 'state') });
-  log.append('app.log', 'a\n');
-  await run();
-  log.append('app.log', 'lost\n');
-  log.rotate();
-  log.append('app.log', 'b\n');
-  log.rotate();
-  log.remove('app.log.2');
-  await run();
+  await loseALine(log, run);
   await run();
   expect(posts).toMatchObject([
     { event: 'failed' },
