@@ -2,6 +2,7 @@ import type Big from 'big.js';
 import { distance } from 'fastest-levenshtein';
 import { nextInString, sameViewOf } from '../bytes.ts';
 import { FerryError } from '../errors.ts';
+import { isBelow, isWithin } from '../records/paths.ts';
 import { BadRecord } from '../records/records.ts';
 import type { Field } from '../sources/source.ts';
 import type { ByteBuilder } from './byte-builder.ts';
@@ -180,8 +181,8 @@ export function refuseMisspelled(listed: ColumnSettings[], fields: Field[], sour
   const names = fields.map(nameOf);
   const unused = names.filter((name) => !listed.some(({ field }) => field === name));
   for (const { field, default: fallback } of listed) {
-    if (fallback !== undefined || names.some((name) => `${name}.`.startsWith(`${field}.`))) continue;
-    const outer = fields.find((other) => field.startsWith(`${nameOf(other)}.`));
+    if (fallback !== undefined || names.some((name) => isWithin(name, field))) continue;
+    const outer = fields.find((other) => isBelow(field, nameOf(other)));
     if (outer && (outer.type === 'json' || source === 'lines')) continue;
     const isNear = (name: string): boolean =>
       distance(bare(name), bare(field)) <= Math.min(2, Math.floor(field.length / 3));

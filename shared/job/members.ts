@@ -1,4 +1,4 @@
-import { isBelow } from '../records/paths.ts';
+import { isWithin } from '../records/paths.ts';
 import { concealedInSource } from '../records/settings.ts';
 import type { Job } from './schema.ts';
 import { cursorSettings } from './settings.ts';
@@ -63,8 +63,6 @@ export function memberJob(job: Job, table: string): Job {
     source: { ...job.source, table, ...(own.key && { key: own.key }) } as Job['source'],
     cursor: own.cursor === 'none' ? undefined : cursor,
     transform,
-    exposed: concealedInSource(job.transform).filter(
-      (name) => !hidden.some((one) => one === name || isBelow(name, one)),
-    ),
+    exposed: concealedInSource(job.transform).filter((name) => !hidden.some((one) => isWithin(name, one))),
   };
 }

@@ -1,7 +1,7 @@
 import { closest } from 'fastest-levenshtein';
 import { FerryError } from '../errors.ts';
 import type { Field } from '../sources/source.ts';
-import { childNamed, isBelow } from './paths.ts';
+import { childNamed, isBelow, isWithin } from './paths.ts';
 import { typeOfValue } from './set-values.ts';
 import { concealedBy, pathOf, type TransformSettings } from './settings.ts';
 import { compileTransform } from './transform.ts';
@@ -55,7 +55,7 @@ function refuseMisspelt(settings: TransformSettings, fields: Field[]): void {
   const names = fields.map(({ path }) => path.join('.'));
   for (const { step, entry } of concealedBy(settings)) {
     const mayHold = (name: string, index: number): boolean =>
-      name === entry || isBelow(name, entry) || (fields[index]?.type === 'json' && isBelow(entry, name));
+      isWithin(name, entry) || (fields[index]?.type === 'json' && isBelow(entry, name));
     if (entry !== pathOf(entry) || names.some(mayHold)) continue;
     throw new FerryError('usage', `transform.${step} names "${entry}", but records have no such field.`, {
       next: `Did you mean "${closest(entry, names)}"? If the source may lack the field, write "${entry}?".`,

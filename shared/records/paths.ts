@@ -21,13 +21,17 @@ export function isBelow(path: string, above: string): boolean {
   return path.length > above.length && path.charCodeAt(above.length) === DOT && path.startsWith(above);
 }
 
+export function isWithin(path: string, outer: string): boolean {
+  return path === outer || isBelow(path, outer);
+}
+
 function descend(node: Node, path: string, target: Place | undefined, matches: Match[]): void {
   const found = matches.length;
   for (const child of node.children) {
     const { name } = child.key;
     if (node.kind === 'list') {
       descend(child, path, target?.from === node ? { from: child, path: target.path } : target, matches);
-    } else if (name === path || isBelow(name, path)) {
+    } else if (isWithin(name, path)) {
       const moved = target && { from: target.from, path: target.path + name.slice(path.length) };
       matches.push({ parent: node, node: child, target: moved });
     } else if (isBelow(path, name)) {

@@ -5,6 +5,7 @@ import { flag, integer, json, path, secret, text } from '../job/values.ts';
 import type { Json } from '../json.ts';
 import { postgresConnectionKeys } from '../postgres/settings.ts';
 import { placeholdersOf } from '../template.ts';
+import { isWithin } from './paths.ts';
 
 const NAMINGS = ['camelCase', 'PascalCase', 'snake_case', 'CONSTANT_CASE', 'kebab-case'] as const;
 
@@ -96,7 +97,6 @@ function mistakeInValue(value: Json, hasHooks: boolean): string | undefined {
 
 /** A field that is hidden by the name it had would go out readable under its new one. */
 function hidesOldName(entry: string, rename: TransformSettings['rename']): string | undefined {
-  const isWithin = (path: string, outer: string): boolean => `${path}.`.startsWith(`${outer}.`);
   const path = pathOf(entry);
   const moved = Object.entries(rename).find(([from]) => isWithin(path, from));
   if (!moved || Object.values(rename).some((to) => isWithin(path, to) || isWithin(to, path))) return undefined;
